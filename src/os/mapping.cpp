@@ -1,0 +1,40 @@
+#include "os/mapping.h"
+
+#include <sys/mman.h>
+
+namespace verbatim::os {
+
+Mapping Mapping::zeros(size_t bytes) { return {-1, MAP_PRIVATE | MAP_ANONYMOUS, {0, bytes}}; }
+
+Mapping Mapping::of_file(int fd, Range part) { return {fd, MAP_SHARED, part}; }
+
+Mapping::Mapping(int fd, int flags, Range part) : size_(align_up(part.size(), kPageBytes)) {
+  // One page is mapped, unlocked and then grown, because mlockall(MCL_FUTURE) applies to mmap.
+  const long seed = checked(
+      sys(SYS_mmap, 0, kPageBytes, PROT_READ | PROT_WRITE, flags | MAP_NORESERVE, fd, part.begin),
+      "map memory");
+  sys(SYS_munlock, seed, kPageBytes);
+  const long grown = sys(SYS_mremap, seed, kPageBytes, size_, MREMAP_MAYMOVE);
+  if (grown < 0) sys(SYS_munmap, seed, kPageBytes);
+  data_ = reinterpret_cast<void*>(checked(grown, "map memory"));
+  for (const int advice : {MADV_DONTDUMP, MADV_DONTFORK, MADV_NOHUGEPAGE}) {
+    sys(SYS_madvise, data_, size_, advice);
+  }
+}
+
+Mapping::~Mapping() {
+  if (data_ != nullptr) sys(SYS_munmap, data_, size_);
+}
+
+Fd create_memory_file(const char* name, uint64_t bytes) {
+  Fd file(checked(sys(SYS_memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create a memfd"));
+  checked(sys(SYS_ftruncate, file.get(), bytes), "size a sparse memfd (see ulimit -f)");
+  checked(sys(SYS_fcntl, file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL), "seal a memfd");
+  return file;
+}
+
+void discard(int fd, Range part) {
+  sys_retry(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, part.begin, part.size());
+}
+
+}  // namespace verbatim::os

@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Each folder with a CMakeLists.txt is a suite. Sanitizer builds have only the first two.
+set(suites unit races)
+if(NOT VERBATIM_SANITIZE)
+  list(APPEND suites model verbs memory failure programs)
+endif()
+foreach(suite IN LISTS suites)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/CMakeLists.txt)
+    add_subdirectory(${suite})
+  endif()
+endforeach()
