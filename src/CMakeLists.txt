@@ -1,0 +1,29 @@
+# Each folder is a library, and may use only those listed before it.
+function(add_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(verbatim_${name} STATIC ${sources})
+  target_include_directories(verbatim_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(verbatim_${name} PUBLIC ${ARGN})
+endfunction()
+
+add_layer(os)
+add_layer(ib)
+add_layer(fabric verbatim_os verbatim_ib)
+add_layer(nic verbatim_fabric)
+add_layer(link verbatim_nic)
+add_layer(memory verbatim_nic)
+
+# Builds whose shared layouts or protocols may differ get different ids, and refuse each other.
+file(GLOB shared_sources CONFIGURE_DEPENDS ib/* fabric/* nic/* link/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_sources})
+foreach(source IN LISTS shared_sources)
+  file(SHA1 ${source} hash)
+  string(SHA1 build_id "${build_id}${hash}")
+endforeach()
+string(SUBSTRING ${build_id} 0 16 build_id)
+set_source_files_properties(fabric/protocol.cpp PROPERTIES
+  COMPILE_DEFINITIONS VERBATIM_BUILD_ID=0x${build_id})
+
+# The tracer shares another thread's thread-local storage, so the compiler must add no calls to it.
+set_source_files_properties(memory/thread_freezer.cpp memory/interrupted_call.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-builtin;-fno-stack-protector;-fno-sanitize=all")

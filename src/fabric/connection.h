@@ -1,0 +1,35 @@
+#pragma once
+
+#include <mutex>
+
+#include "fabric/protocol.h"
+#include "os/fd.h"
+
+namespace verbatim::fabric {
+
+/// A client's line to the broker. Any thread may use it.
+class Connection {
+ public:
+  struct Answer {
+    Reply reply;
+    os::Fd passed;
+  };
+
+  explicit Connection(os::Fd socket);
+
+  /// Throws the broker's refusal, or ECONNRESET if the broker has gone.
+  Answer ask(const Request& request, int passed = -1);
+  void tell(const Request& request);
+
+  int fd() const { return socket_.get(); }
+  /// For a forked child, whose copy would hide its parent's death from the broker.
+  void abandon() { socket_ = {}; }
+
+ private:
+  bool send(const Request& request, int passed);
+
+  os::Fd socket_;
+  std::mutex asking_;
+};
+
+}  // namespace verbatim::fabric

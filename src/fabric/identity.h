@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+/// What the device says about itself, alike through verbs and sysfs.
+namespace verbatim::fabric {
+
+/// The locally administered prefix of our GUIDs. Clients switch on real vendors' ids.
+inline constexpr uint32_t kVendorId = 0x025642;
+inline constexpr uint32_t kPartId = 1;
+inline constexpr uint32_t kHardwareVersion = 1;
+inline constexpr const char* kFirmwareVersion = "1.0.0";
+
+/// The port is 4X EDR, in PortInfo's encoding.
+inline constexpr uint8_t kLinkWidth = 2;
+inline constexpr uint8_t kLinkSpeed = 32;
+inline constexpr uint8_t kPhysicalLinkUp = 5;
+
+/// The interface that a RoCE port's GIDs belong to.
+inline constexpr const char* kNetDevice = "lo";
+
+}  // namespace verbatim::fabric

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace verbatim::fabric {
+
+inline constexpr const char* kDeviceName = "vbt0";
+inline constexpr const char* kVerbsNodeName = "uverbs0";
+
+/// How `verbatim run` tells a program where it is: the fabric's folder, then the host's name.
+inline constexpr const char* kHostVariable = "VERBATIM_HOST_ROOT";
+
+/// Where a fabric keeps its files. Only its user can enter the folder above.
+struct Location {
+  std::string folder;
+
+  std::string socket() const { return folder + "/.socket"; }
+  /// The folder that stands for "/" in a host's view of sysfs and /dev.
+  std::string root_of(const std::string& host) const { return folder + "/" + host; }
+  /// Starting and ending a broker happen under a lock on this folder.
+  std::string parent() const { return folder.substr(0, folder.rfind('/')); }
+};
+
+struct Placement {
+  Location fabric;
+  std::string host;
+
+  /// Splits the result of Location::root_of().
+  static Placement from_root(const std::string& root) {
+    const size_t slash = root.rfind('/');
+    return {{root.substr(0, slash)}, root.substr(slash + 1)};
+  }
+};
+
+}  // namespace verbatim::fabric

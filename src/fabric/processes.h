@@ -1,0 +1,64 @@
+#pragma once
+
+#include <linux/futex.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "ib/numbers.h"
+#include "os/mapping.h"
+
+namespace verbatim::fabric {
+
+/// A process's place in the table, and above it a serial number. Unlike a pid it is not reused
+/// when the process calls exec. Zero is nobody.
+enum class ProcessId : uint32_t {};
+
+/// Names a descriptor that a process has left with the broker, for its peers to fetch.
+enum class Handle : uint32_t {
+  kNone,
+  kFile,    ///< The memory file that holds its queues and its shared pages.
+  kMemory,  ///< Its /proc/self/mem.
+  kMaps,    ///< Its /proc/self/maps.
+  kAgent,   ///< The pipe that its agent thread reads.
+  kFirstFree,
+};
+
+/// A memory file holds each shared page at its own address, and queues from here on.
+inline constexpr uint64_t kQueuesOffset = uint64_t{1} << 48;
+inline constexpr uint64_t kMemoryFileBytes = 2 * kQueuesOffset;
+
+/// A robust futex held by the process's agent thread. The kernel marks it as the process dies or
+/// calls exec, before anyone can learn of that in another way.
+struct Liveness {
+  std::atomic<uint32_t> word;
+
+  bool alive() const { return (word.load(std::memory_order_relaxed) & FUTEX_OWNER_DIED) == 0; }
+};
+
+/// What one process's context cache has done on a miss.
+struct CacheCounters {
+  std::atomic<uint64_t> fetches;
+  std::atomic<uint64_t> merges;
+  std::atomic<uint64_t> evictions;
+};
+
+struct Process {
+  alignas(os::kLineBytes) Liveness liveness;
+  std::atomic<ProcessId> id;
+  alignas(os::kLineBytes) CacheCounters cache;
+};
+
+/// The processes that have the device open, in shared memory. The broker hands out the places.
+struct Processes {
+  static constexpr uint32_t kMax = 4096;
+
+  /// Counts departures, so that survivors know when to drop what they hold of others.
+  std::atomic<uint32_t> departures;
+  std::array<Process, kMax> table;
+
+  Process& operator[](ProcessId id) { return table[raw(id) % kMax]; }
+};
+
+}  // namespace verbatim::fabric

@@ -1,0 +1,7 @@
+#include "fabric/protocol.h"
+
+namespace verbatim::fabric {
+
+const uint64_t kBuildId = VERBATIM_BUILD_ID;
+
+}  // namespace verbatim::fabric

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <variant>
+
+#include "fabric/processes.h"
+#include "fabric/subnet.h"
+#include "os/memory_map.h"
+
+/// What clients ask of the broker. A request is answered unless it says otherwise.
+namespace verbatim::fabric {
+
+/// A hash of the sources that define shared layouts. Builds that differ in it must not meet.
+extern const uint64_t kBuildId;
+
+inline constexpr size_t kMaxNameLength = 48;
+using Name = std::array<char, kMaxNameLength + 1>;
+
+/// What travels through the pipe of a completion channel, a device context or an agent.
+struct Event {
+  uint32_t type;
+  uint32_t subject;
+};
+
+/// From `verbatim run`, with a pidfd: keep the fabric and this host while that process lives.
+struct Join {
+  Name host;
+  std::optional<LinkLayer> link;
+  std::optional<AtomicLevel> atomics;
+};
+/// From a process that opens the device. The reply has its ids and the fabric's shared memory.
+struct Attach {
+  Name host;
+};
+/// With a descriptor: hold it for my peers.
+struct Offer {
+  Handle handle;
+};
+/// Not answered.
+struct Withdraw {
+  Handle handle;
+};
+struct Fetch {
+  ProcessId process;
+  Handle handle;
+};
+/// Not answered: this QP has work that its owner may never come back for.
+struct Watch {
+  QpNumber qp;
+};
+/// Not answered: write this event when the pipe has room.
+struct PostEvent {
+  ProcessId process;
+  Handle pipe;
+  Event event;
+};
+struct SetMembership {
+  Gid gid;
+  Lid lid;
+  QpNumber qp;
+  bool member;
+};
+/// The reply has the XRC domain that this host's processes share through a file.
+struct OpenDomain {
+  os::FileId file;
+  bool create;
+  bool exclusive;
+};
+/// Not answered.
+struct CloseDomain {
+  os::FileId file;
+};
+
+using Request = std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership,
+                             OpenDomain, CloseDomain>;
+
+/// Every build starts both messages with its id, so any two can tell that they differ.
+struct RequestMessage {
+  uint64_t build = kBuildId;
+  Request request;
+};
+
+struct Reply {
+  uint64_t build = kBuildId;
+  int error = 0;
+  ProcessId process{};
+  HostId host{};
+  uint32_t domain = 0;
+  std::array<char, 200> cause{};
+};
+
+static_assert(std::is_trivially_copyable_v<RequestMessage>);
+
+inline Name to_name(std::string_view text) {
+  Name name{};
+  text.copy(name.data(), kMaxNameLength);
+  return name;
+}
+
+}  // namespace verbatim::fabric

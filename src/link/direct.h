@@ -1,0 +1,25 @@
+#pragma once
+
+#include "nic/responder.h"
+
+/// The link within one machine: the requester's thread runs the responder too.
+namespace verbatim::link {
+
+nic::Response deliver_to_group(nic::Pipeline& pipeline, const nic::Message& message);
+
+inline nic::Response deliver(nic::Pipeline& pipeline, QpNumber destination,
+                             const nic::Message& message) {
+  if (message.path.multicast) [[unlikely]]
+    return deliver_to_group(pipeline, message);
+  const nic::Pinned<nic::QpView> qp = pipeline.qp(destination);
+  if (!qp) [[unlikely]]
+    return qp.busy ? nic::Verdict::kBusy : nic::Verdict::kGone;
+  // A dead peer's pages stay mapped here, and a Write to them would succeed.
+  if (!qp->liveness->alive()) [[unlikely]]
+    return nic::Verdict::kGone;
+  if (qp->context.host != message.path.destination) [[unlikely]]
+    return nic::Verdict::kSilent;
+  return nic::respond(pipeline, *qp, message);
+}
+
+}  // namespace verbatim::link

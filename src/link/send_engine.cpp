@@ -1,0 +1,43 @@
+#include "link/send_engine.h"
+
+namespace verbatim::link {
+namespace {
+
+/// One request, under pins of its own, so that a Clear never waits for a whole queue.
+[[gnu::flatten]] Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
+  nic::Pipeline pipeline(nic, reader);
+  const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
+  if (!qp) return qp.busy ? Backlog::kStuck : Backlog::kNone;
+  nic::SendState& state = qp->block->send;
+  if (state.empty() || !qp->liveness->alive()) return Backlog::kNone;
+  if (state.running.exchange(true, std::memory_order_acquire)) return Backlog::kStuck;
+
+  bool finished = true;
+  if (!state.empty()) {
+    const uint64_t head = state.head.load(std::memory_order_relaxed);
+    nic::StoredRequest& stored = qp->sends.at(head);
+    ibv_sge scratch;
+    finished = attempt(pipeline, *qp, stored.request, stored.sges(scratch));
+    if (finished) {
+      state.forget_attempts();
+      state.head.store(head + 1, std::memory_order_release);
+    }
+  }
+  state.running.store(false, std::memory_order_release);
+  if (state.empty()) return Backlog::kNone;
+  return finished ? Backlog::kShrinking : Backlog::kStuck;
+}
+
+}  // namespace
+
+[[gnu::noinline]] Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number,
+                                 uint32_t limit) {
+  for (uint32_t done = 0; done < limit; ++done) {
+    const Backlog backlog = resume_one(nic, reader, number);
+    if (backlog == Backlog::kNone || (backlog == Backlog::kStuck && done == 0)) return backlog;
+    if (backlog == Backlog::kStuck) break;
+  }
+  return Backlog::kShrinking;
+}
+
+}  // namespace verbatim::link

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "memory/thread_freezer.h"
+#include "os/memory_map.h"
+
+/// What makes it unsafe to put other pages in place of the program's own.
+namespace verbatim::memory {
+
+/// Whether an area is plain private memory: not a file that others see, a device or huge pages.
+bool is_ordinary(const os::Area& area, os::FileId own_file);
+
+bool is_main_stack(const os::Area& area);
+
+/// Whether something outside the page tables may be using any of the process's pages: io_uring,
+/// Linux AIO, VFIO, a GPU or a real NIC. The kernel does not say which pages.
+bool pages_may_be_pinned(const os::MemoryMap& maps);
+
+bool is_locked(os::Range pages);
+
+/// Whether `pages`, which lie in `area`, hold a stack or the thread block of this thread or of a
+/// frozen one. The kernel and this very code write there at any time.
+bool holds_a_stack(os::Range pages, os::Range area, const ThreadFreezer& frozen);
+
+}  // namespace verbatim::memory

@@ -1,0 +1,198 @@
+#include "memory/page_mover.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "memory/hazards.h"
+#include "nic/peers.h"
+
+namespace verbatim::memory {
+namespace {
+
+using os::kPageBytes;
+using os::Range;
+using os::sys;
+
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+
+bool transfer(long call, int file, Range offsets, uint64_t address) {
+  while (!offsets.empty()) {
+    const long moved = os::sys_retry(call, file, address, offsets.size(), offsets.begin);
+    if (moved <= 0) return false;
+    offsets.begin += moved;
+    address += moved;
+  }
+  return true;
+}
+
+/// Visits the parts of a file that are not holes.
+bool for_each_filled(int file, Range offsets, os::FunctionRef<bool(Range)> visit) {
+  while (!offsets.empty()) {
+    const long begin = sys(SYS_lseek, file, offsets.begin, SEEK_DATA);
+    if (begin < 0 || !offsets.contains(begin)) return begin >= 0 || begin == -ENXIO;
+    const uint64_t end = sys(SYS_lseek, file, begin, SEEK_HOLE);
+    const Range filled = offsets & Range{static_cast<uint64_t>(begin), end};
+    if (!visit(filled)) return false;
+    offsets.begin = filled.end;
+  }
+  return true;
+}
+
+/// Visits the runs of anonymous pages that have ever been touched.
+bool for_each_touched(Range pages, os::FunctionRef<bool(Range)> visit) {
+  constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62;
+  const os::Fd pagemap(os::open_raw("/proc/self/pagemap", O_RDONLY));
+  std::array<uint64_t, 256> entries;
+  for (uint64_t base = pages.begin; base < pages.end; base += entries.size() * kPageBytes) {
+    const uint64_t count = std::min<uint64_t>(entries.size(), (pages.end - base) / kPageBytes);
+    const uint64_t first = base / kPageBytes * sizeof(uint64_t);
+    if (!transfer(SYS_pread64, pagemap.get(), {first, first + count * sizeof(uint64_t)},
+                  reinterpret_cast<uint64_t>(entries.data()))) {
+      return visit({base, pages.end});
+    }
+    for (uint64_t begin = 0, end = 0; begin < count; begin = ++end) {
+      while (end < count && (entries[end] & kPresentOrSwapped) != 0) ++end;
+      if (end > begin && !visit({base + begin * kPageBytes, base + end * kPageBytes})) return false;
+    }
+  }
+  return true;
+}
+
+/// A write fault that changes nothing, even if another thread stores at the same time.
+void touch(uint64_t address) { asm volatile("lock orb $0, (%0)" : : "r"(address) : "memory"); }
+
+bool remap(uint64_t from, uint64_t to, uint64_t bytes) {
+  return sys(SYS_mremap, from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) >= 0;
+}
+
+}  // namespace
+
+bool PageMover::file_is_usable() const {
+  // A write past the file size limit raises SIGXFSZ, and the program may have closed our
+  // descriptor.
+  rlimit limit{};
+  sys(SYS_getrlimit, RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur == RLIM_INFINITY && os::FileId::of(file_) == file_id_;
+}
+
+bool PageMover::copy_out(Range pages, bool all) const {
+  const auto write = [&](Range run) { return transfer(SYS_pwrite64, file_, run, run.begin); };
+  return all ? write(pages) : for_each_touched(pages, write);
+}
+
+bool PageMover::copy_back(Range offsets, uint64_t to, bool all) const {
+  const auto read = [&](Range run) {
+    return transfer(SYS_pread64, file_, run, to + (run.begin - offsets.begin));
+  };
+  return all ? read(offsets) : for_each_filled(file_, offsets, read);
+}
+
+std::optional<Extent> PageMover::move_out(Range pages, const ThreadFreezer& frozen) const {
+  bool safe = false;
+  bool file_backed = false;
+  maps_.for_each(pages, [&](const os::Area& area) {
+    pages.end = std::min(pages.end, area.range.end);
+    file_backed = area.file != os::FileId{};
+    safe = area.range.contains(pages.begin) && is_ordinary(area, file_id_) &&
+           !holds_a_stack(pages, area.range, frozen);
+    return false;
+  });
+  if (!frozen || !safe || is_locked(pages) || !file_is_usable() || pages_may_be_pinned(maps_)) {
+    return std::nullopt;
+  }
+
+  const long place = sys(SYS_mmap, 0, pages.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (place < 0) return std::nullopt;
+  const Extent extent{pages, static_cast<uint64_t>(place), file_backed};
+  os::discard(file_, pages);
+  if (copy_out(pages, file_backed) && swap_in(extent)) return extent;
+  sys(SYS_munmap, place, pages.size());
+  os::discard(file_, pages);
+  return std::nullopt;
+}
+
+bool PageMover::swap_in(const Extent& extent) const {
+  const Range pages = extent.pages;
+  // Only a mapping that has been written to keeps its identity when it moves.
+  touch(pages.begin);
+  if (!remap(pages.begin, extent.parked_at, pages.size())) return false;
+  if (sys(SYS_mmap, pages.begin, pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED, file_,
+          pages.begin) < 0) {
+    remap(extent.parked_at, pages.begin, pages.size());
+    return false;
+  }
+  sys(SYS_madvise, extent.parked_at, pages.size(), MADV_DONTNEED);
+  // fork() moves everything back first. A child made without it must not write to its parent.
+  sys(SYS_madvise, pages.begin, pages.size(), MADV_DONTFORK);
+  // Different advice splits the area, so that realloc() cannot grow it into a neighbour's part of
+  // the file by an mremap() that we do not see. It fails, and realloc() copies instead.
+  sys(SYS_madvise, pages.begin, kPageBytes, MADV_RANDOM);
+  return true;
+}
+
+void PageMover::move_back(const Extent& extent, const ThreadFreezer& frozen) const {
+  if (os::FileId::of(file_) != file_id_) return;
+  uint64_t restored = 0;
+  for (Range rest = extent.pages; const auto area = maps_.first_in(rest);) {
+    const Range pages = area->range & rest;
+    rest.begin = area->range.end;
+    if (!is_moved(*area)) continue;
+    const bool locked = is_locked(pages);
+    // A coroutine may have made a stack of these pages since they were moved.
+    const bool running_here =
+        pages.contains(reinterpret_cast<uint64_t>(__builtin_frame_address(0)));
+    if (!frozen || running_here || !unpark(extent.part(pages), area->protection)) {
+      map_privately(pages, pages.begin, area->protection);
+    }
+    if (locked) sys(SYS_mlock, pages.begin, pages.size());
+    restored += pages.size();
+  }
+  sys(SYS_munmap, extent.parked_at, extent.pages.size());
+  if (restored < extent.pages.size()) reclaim_strays(extent.pages);
+  if (!still_mapped(extent.pages)) os::discard(file_, extent.pages);
+}
+
+bool PageMover::unpark(const Extent& extent, int protection) const {
+  const Range pages = extent.pages;
+  return copy_back(pages, extent.parked_at, extent.file_backed) &&
+         sys(SYS_mprotect, extent.parked_at, pages.size(), protection) == 0 &&
+         remap(extent.parked_at, pages.begin, pages.size());
+}
+
+void PageMover::map_privately(Range pages, uint64_t offset, int protection) const {
+  // The new mapping starts with the very same pages, and touching each makes it a private copy.
+  if (sys(SYS_mmap, pages.begin, pages.size(), protection | kReadWrite, MAP_PRIVATE | MAP_FIXED,
+          file_, offset) < 0) {
+    return;
+  }
+  for_each_filled(file_, {offset, offset + pages.size()}, [&](Range run) {
+    for (; !run.empty(); run.begin += kPageBytes) touch(pages.begin + (run.begin - offset));
+    return true;
+  });
+  sys(SYS_mprotect, pages.begin, pages.size(), protection);
+}
+
+/// Missing pages have usually been unmapped, but a raw mremap() may have taken them elsewhere.
+void PageMover::reclaim_strays(Range offsets) const {
+  maps_.for_each(os::kAllAddresses, [&](const os::Area& area) {
+    const Range mapped{area.offset, area.offset + area.range.size()};
+    const bool window = mapped == mapped.rounded_out(nic::Peers::kWindowBytes);
+    if (area.file == file_id_ && area.shared && !is_moved(area) && !window &&
+        mapped.overlaps(offsets)) {
+      map_privately(area.range, area.offset, area.protection);
+    }
+    return true;
+  });
+}
+
+/// True only if the process ran out of mappings on the way back. Its data then stays where it is.
+bool PageMover::still_mapped(Range pages) const {
+  bool found = false;
+  maps_.for_each(pages, [&](const os::Area& area) { return !(found = is_moved(area)); });
+  return found;
+}
+
+}  // namespace verbatim::memory

@@ -1,0 +1,334 @@
+#include "memory/shared_pages.h"
+
+#include <sys/mman.h>
+
+#include "memory/hazards.h"
+
+namespace verbatim::memory {
+namespace {
+
+using nic::ContextId;
+using nic::Route;
+using os::Range;
+using namespace std::chrono_literals;
+
+/// Each extent costs the program about four of its 65,530 mappings.
+constexpr size_t kMaxExtents = 4096;
+/// The most that moves at once, which bounds both the pause and the extra memory.
+constexpr uint64_t kStepBytes = 32U << 20;
+/// Regions this small are never malloc's own mappings, so they may share an extent.
+constexpr uint64_t kSmallBytes = 64U << 10;
+constexpr uint64_t kNeighbourhoodBytes = 4U << 20;
+constexpr uint64_t kBytesAtConnect = 64U << 20;
+constexpr size_t kRegionsAtConnect = 256;
+
+/// A region moves once its slow route has cost about what moving it will.
+uint32_t move_cost_in_microseconds(Range pages) {
+  return std::min<uint64_t>(200 + 4 * (pages.size() / os::kPageBytes), INT32_MAX);
+}
+
+class PageResource : public std::pmr::memory_resource {
+  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
+    return reinterpret_cast<void*>(checked(
+        os::sys(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+        "map memory"));
+  }
+  void do_deallocate(void* memory, size_t bytes, size_t /*alignment*/) override {
+    os::sys(SYS_munmap, memory, bytes);
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+};
+
+/// What the hooks on madvise(), mremap() and fork() can see. It is never destroyed.
+union Global {
+  constexpr Global() : state() {}
+  ~Global() {}  // NOLINT(modernize-use-equals-default): that would be deleted in a union.
+
+  struct {
+    std::mutex mutex;
+    SharedPages* instance = nullptr;
+    std::atomic<uint64_t> moved_begin{0};
+    std::atomic<uint64_t> moved_end{0};
+    std::atomic<int> calls_in_progress{0};
+    PageResource pages;
+  } state;
+};
+constinit Global global;
+constinit auto& process = global.state;
+
+Range pages_of(const nic::MemoryContext& context) {
+  return Range{context.location, context.location + context.length}.rounded_out();
+}
+
+}  // namespace
+
+SharedPages::SharedPages(nic::HostMemory& memory, int file, int maps, RouteChoice choice)
+    : memory_(memory), mover_(file, maps), choice_(choice), pool_({0, 64U << 10}, &process.pages) {
+  const std::lock_guard guard(lock());
+  process.instance = this;
+}
+
+SharedPages::~SharedPages() {
+  const std::lock_guard guard(lock());
+  if (process.instance == this) process.instance = nullptr;
+}
+
+std::mutex& SharedPages::lock() { return process.mutex; }
+
+SharedPages::Survey SharedPages::classify(const nic::MemoryContext& context) const {
+  if ((context.access & IBV_ACCESS_ON_DEMAND) != 0 || context.length == 0) {
+    return {false, false, false};
+  }
+  const int needed = (context.access & IBV_ACCESS_LOCAL_WRITE) != 0 ? PROT_WRITE : PROT_READ;
+  Survey survey;
+  const bool mapped = mover_.maps().covers(pages_of(context), [&](const os::Area& area) {
+    const bool moved = mover_.is_moved(area);
+    survey.movable &= moved || is_ordinary(area, mover_.file_id());
+    survey.all_moved &= moved;
+    survey.main_stack &= is_main_stack(area);
+    return (area.protection & needed) != 0;
+  });
+  require(mapped, "the range is not all mapped with the access that the region asks for", EFAULT);
+  return survey;
+}
+
+void SharedPages::add(ContextId id, nic::MemoryContext context) {
+  const std::lock_guard guard(lock());
+  const Range pages = pages_of(context);
+  const Survey survey = classify(context);
+  State state = State::kUnmovable;
+  if (survey.all_moved && extents_.first_gap(pages).empty()) {
+    state = State::kShared;
+    context.route = Route::kShared;
+  } else if (survey.movable && choice_ != RouteChoice::kKernel) {
+    state = State::kMovable;
+  } else if ((context.access & IBV_ACCESS_ON_DEMAND) != 0) {
+    context.route = Route::kOnDemand;
+  } else if (survey.main_stack) {
+    context.route = Route::kMainStack;
+  }
+  context.share_after = state == State::kUnmovable ? 0 : move_cost_in_microseconds(pages);
+
+  registrations_[id] = {pages, state};
+  if (!pages.empty()) index_.insert(pages, id);
+  {
+    const nic::Clear clear(memory_.coherence, {&id, 1});
+    memory_.memory_context(id) = context;
+    memory_.coherence.guard(id).live = 0;
+  }
+  if (state != State::kMovable) return;
+  if (choice_ == RouteChoice::kShared) {
+    move_region(id);
+  } else if (new_.size() < kRegionsAtConnect) {
+    new_.push_back(id);
+  }
+}
+
+void SharedPages::remove(ContextId id) {
+  const std::lock_guard guard(lock());
+  const Range pages = registrations_.extract(id).mapped().pages;
+  std::erase(new_, id);
+  if (pages.empty()) return;
+  index_.erase(pages, id);
+  if (extents_.first_in(pages) == nullptr) return;
+  for (const Range unneeded : unneeded_in(pages)) move_back(unneeded);
+}
+
+/// The parts of `pages` that no region on the shared route covers.
+SharedPages::Ranges SharedPages::unneeded_in(Range pages) {
+  std::pmr::map<uint64_t, uint64_t> begin_by_end({{pages.end, pages.begin}}, &pool_);
+  index_.for_each_overlapping(pages, [&](Range other, ContextId id) {
+    if (registrations_[id].state != State::kShared) return true;
+    auto run = begin_by_end.upper_bound(other.begin);
+    while (run != begin_by_end.end() && run->second < other.end) {
+      const Range cut{run->second, run->first};
+      run = begin_by_end.erase(run);
+      if (cut.begin < other.begin) begin_by_end[other.begin] = cut.begin;
+      if (other.end < cut.end) begin_by_end[cut.end] = other.end;
+    }
+    return !begin_by_end.empty();
+  });
+  Ranges runs(&pool_);
+  for (const auto& [end, begin] : begin_by_end) runs.push_back({begin, end});
+  return runs;
+}
+
+bool SharedPages::share(ContextId id) {
+  const std::lock_guard guard(lock());
+  const Outcome outcome = move_region(id);
+  if (outcome == Outcome::kDone || outcome == Outcome::kUnsafe) return true;
+  memory_.coherence.guard(id).live = 0;
+  if (outcome == Outcome::kLater || ThreadFreezer::count_program_threads() != 1) return true;
+  if (deferred_.size() < kRegionsAtConnect) deferred_.push_back(id);
+  return false;
+}
+
+void SharedPages::share_deferred() {
+  const std::lock_guard guard(lock());
+  for (const ContextId id : std::exchange(deferred_, Ids(&pool_))) move_region(id);
+}
+
+void SharedPages::share_new() {
+  const std::lock_guard guard(lock());
+  uint64_t budget = kBytesAtConnect;
+  for (const ContextId id : std::exchange(new_, Ids(&pool_))) {
+    const uint64_t bytes = registrations_[id].pages.size();
+    if (bytes > budget) continue;
+    budget -= bytes;
+    move_region(id);
+  }
+}
+
+SharedPages::Outcome SharedPages::move_region(ContextId id) {
+  const auto found = registrations_.find(id);
+  if (found == registrations_.end() || found->second.state != State::kMovable)
+    return Outcome::kDone;
+  const Range own = found->second.pages;
+  if (os::Clock::now() < next_freeze_ && ThreadFreezer::needs_tracer(agent_)) {
+    return Outcome::kCannotFreeze;
+  }
+  // A neighbour that cannot move must not hold this region back.
+  for (const Range pages : {with_small_neighbours(own), own}) {
+    drop_replaced(pages);
+    Outcome outcome = Outcome::kDone;
+    for (Range gap; outcome == Outcome::kDone && !(gap = extents_.first_gap(pages)).empty();) {
+      outcome = move_first_of({gap.begin, std::min(gap.end, gap.begin + kStepBytes)});
+    }
+    if (outcome == Outcome::kCannotFreeze || outcome == Outcome::kLater) return outcome;
+    if (extents_.first_gap(own).empty()) break;
+    if (pages == own) return Outcome::kUnsafe;
+  }
+  if (found->second.state == State::kMovable) {
+    // Its pages had all moved already, with other regions.
+    const nic::Clear clear(memory_.coherence, {&id, 1}, os::Clock::now() + 20ms);
+    if (!clear) return Outcome::kLater;
+    set_route(id, State::kShared);
+  }
+  return Outcome::kDone;
+}
+
+SharedPages::Outcome SharedPages::move_first_of(Range pages) {
+  if (extents_.size() >= kMaxExtents) return Outcome::kLater;
+  // A slow-route write during the move would be lost, whichever region it came through.
+  const Ids regions = regions_over(pages);
+  const nic::Clear clear(memory_.coherence, regions, os::Clock::now() + 20ms);
+  if (!clear) return Outcome::kLater;
+  std::optional<Extent> extent;
+  {
+    const ThreadFreezer frozen(agent_);
+    if (!frozen) {
+      next_freeze_ = os::Clock::now() + 1s;
+      return Outcome::kCannotFreeze;
+    }
+    if (process.calls_in_progress != 0) return Outcome::kLater;
+    extent = mover_.move_out(pages, frozen);
+    if (!extent) return Outcome::kUnsafe;
+    process.moved_begin = 0;
+    process.moved_end = os::kAllAddresses.end;
+  }
+  extents_.add(*extent);
+  publish_envelope();
+  for (const ContextId id : regions) {
+    const Registration& region = registrations_[id];
+    if (region.state == State::kMovable && extents_.first_gap(region.pages).empty()) {
+      set_route(id, State::kShared);
+    }
+  }
+  return Outcome::kDone;
+}
+
+/// Thousands of small regions side by side would otherwise need an extent each.
+Range SharedPages::with_small_neighbours(Range pages) {
+  if (pages.size() > kSmallBytes) return pages;
+  Ranges small(&pool_);
+  index_.for_each_overlapping(
+      pages.rounded_out(kNeighbourhoodBytes), [&](Range other, ContextId id) {
+        if (other.size() <= kSmallBytes && registrations_[id].state == State::kMovable) {
+          small.push_back(other);
+        }
+        return true;
+      });
+  std::sort(small.begin(), small.end());
+  Range run;
+  for (const Range other : small) {
+    if (other.begin > run.end && run.overlaps(pages)) break;
+    run = other.begin > run.end ? other : Range{run.begin, std::max(run.end, other.end)};
+  }
+  return run;
+}
+
+/// Forgets extents that the program has unmapped while they were registered.
+void SharedPages::drop_replaced(Range pages) {
+  while (const Extent* extent = extents_.first_in(pages)) {
+    const Range part = extent->pages & pages;
+    const auto moved = [&](const os::Area& area) { return mover_.is_moved(area); };
+    if (!mover_.maps().covers(part, moved)) move_back(part);
+    pages.begin = part.end;
+  }
+}
+
+void SharedPages::move_back(Range range) {
+  while (const Extent* whole = extents_.first_in(range)) {
+    // Cutting a piece out of an extent makes two of it.
+    const bool may_cut = extents_.size() < kMaxExtents;
+    const Extent extent = may_cut ? whole->part(whole->pages & range) : *whole;
+    const Ids regions = regions_over(extent.pages);
+    const nic::Clear clear(memory_.coherence, regions);
+    mover_.move_back(extent, ThreadFreezer(agent_));
+    extents_.remove(extent.pages);
+    for (const ContextId id : regions) {
+      if (registrations_[id].state == State::kShared) set_route(id, State::kMovable);
+    }
+  }
+  publish_envelope();
+}
+
+SharedPages::Ids SharedPages::regions_over(Range pages) {
+  Ids ids(&pool_);
+  index_.for_each_overlapping(pages, [&](Range /*other*/, ContextId id) {
+    ids.push_back(id);
+    return true;
+  });
+  std::sort(ids.begin(), ids.end());
+  return ids;
+}
+
+/// The region must be under a Clear.
+void SharedPages::set_route(ContextId id, State state) {
+  registrations_[id].state = state;
+  memory_.memory_context(id).route = state == State::kShared ? Route::kShared : Route::kKernel;
+  memory_.coherence.guard(id).live = 0;
+}
+
+void SharedPages::publish_envelope() const {
+  process.moved_begin = extents_.envelope().begin;
+  process.moved_end = extents_.envelope().end;
+}
+
+long SharedPages::with_private_pages(Range range, os::FunctionRef<long()> call) {
+  // No move starts while the count is up.
+  ++process.calls_in_progress;
+  const bool near_moved = range.overlaps({process.moved_begin, process.moved_end});
+  const long result = near_moved ? 0 : call();
+  --process.calls_in_progress;
+  if (!near_moved) return result;
+
+  const std::lock_guard guard(lock());
+  if (process.instance != nullptr) process.instance->move_back(range.rounded_out());
+  return call();
+}
+
+void SharedPages::before_fork() {
+  lock().lock();
+  if (process.instance != nullptr) process.instance->move_back(os::kAllAddresses);
+}
+
+void SharedPages::after_fork(bool in_child) {
+  if (in_child) {
+    process.instance = nullptr;
+    process.calls_in_progress = 0;
+  }
+  lock().unlock();
+}
+
+}  // namespace verbatim::memory

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "memory/extents.h"
+#include "memory/range_index.h"
+#include "memory/route_choice.h"
+#include "nic/host_memory.h"
+
+namespace verbatim::memory {
+
+/// Decides which registered pages live in the process's memory file, where peers can map them,
+/// and keeps each region's route true as pages move there and back. docs/memory.md has the rules.
+class SharedPages {
+ public:
+  SharedPages(nic::HostMemory& memory, int file, int maps, RouteChoice choice);
+  SharedPages(const SharedPages&) = delete;
+  ~SharedPages();
+
+  /// Names the one thread that moves need not stop, because it works only under lock().
+  void spare(pid_t agent) { agent_ = agent; }
+
+  /// Checks a new region's memory, chooses its route and publishes its context.
+  void add(nic::ContextId id, nic::MemoryContext context);
+  /// Throws EFAULT unless add() would accept this context.
+  void check(const nic::MemoryContext& context) const { classify(context); }
+  /// Call this once the context has been withdrawn.
+  void remove(nic::ContextId id);
+
+  /// Moves a busy region. Returns false if only the program's own thread could do it.
+  bool share(nic::ContextId id);
+  /// Moves the regions that share() could not.
+  void share_deferred();
+  /// Moves the regions registered since the last call, as far as that is quick.
+  void share_new();
+
+  /// Held for every move. It lives outside the heap, whose pages may be the ones that are moving.
+  static std::mutex& lock();
+  /// Runs a call that needs the program's own kind of pages in `range`, such as madvise().
+  static long with_private_pages(os::Range range, os::FunctionRef<long()> call);
+  static void before_fork();
+  static void after_fork(bool in_child);
+
+ private:
+  enum class State : uint8_t { kUnmovable, kMovable, kShared };
+  struct Registration {
+    os::Range pages;
+    State state;
+  };
+  using Ids = std::pmr::vector<nic::ContextId>;
+  using Ranges = std::pmr::vector<os::Range>;
+
+  struct Survey {
+    bool movable = true;
+    bool all_moved = true;
+    bool main_stack = true;
+  };
+  Survey classify(const nic::MemoryContext& context) const;
+
+  enum class Outcome : uint8_t { kDone, kUnsafe, kCannotFreeze, kLater };
+  Outcome move_region(nic::ContextId id);
+  Outcome move_first_of(os::Range pages);
+  os::Range with_small_neighbours(os::Range pages);
+  void move_back(os::Range range);
+  void drop_replaced(os::Range pages);
+  Ranges unneeded_in(os::Range pages);
+  Ids regions_over(os::Range pages);
+  void set_route(nic::ContextId id, State state);
+  void publish_envelope() const;
+
+  nic::HostMemory& memory_;
+  PageMover mover_;
+  RouteChoice choice_;
+  pid_t agent_ = 0;
+  os::Time next_freeze_{};
+
+  /// Not malloc: the program's allocator calls madvise(), and may hold its locks when it does.
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unordered_map<nic::ContextId, Registration> registrations_{&pool_};
+  RangeIndex<nic::ContextId> index_{&pool_};
+  Extents extents_{&pool_};
+  Ids new_{&pool_};
+  Ids deferred_{&pool_};
+};
+
+}  // namespace verbatim::memory

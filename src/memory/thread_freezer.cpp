@@ -1,0 +1,206 @@
+#include "memory/thread_freezer.h"
+
+#include <dirent.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <array>
+
+#include "memory/interrupted_call.h"
+#include "os/waiting.h"
+
+/// glibc's clone(), under the name that sanitizers do not intercept.
+extern "C" int __clone(int (*)(void*), void*, int, void*, ...);  // NOLINT(*-reserved-identifier)
+
+namespace verbatim::memory {
+namespace {
+
+using os::sys;
+
+constexpr std::chrono::milliseconds kPatience{200};
+constexpr std::chrono::milliseconds kCheckInterval{5};
+
+int64_t now_ns() {
+  timespec now{};
+  sys(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+/// A task folder has a link for each thread, and two more.
+size_t count_threads(int folder, const char* path) {
+  struct stat status;
+  return sys(SYS_newfstatat, folder, path, &status, 0) == 0 ? status.st_nlink - 2 : 0;
+}
+
+}  // namespace
+
+/// The tracing process. It shares the caller's thread-local storage, so it calls nothing in libc.
+struct ThreadFreezer::Tracer {
+  enum class Stage : uint32_t { kWorking, kNeedsLeave, kFrozen, kFailed, kThaw };
+
+  std::atomic<Stage> stage;
+  pid_t process;
+  pid_t caller;
+  pid_t spared;
+  int task_folder;
+  bool asked_leave;
+  int64_t deadline;
+  size_t count;
+  std::array<FrozenThread, 1U << 15> threads;
+  alignas(16) std::array<char, 64U << 10> stack;
+
+  static int main(void* self) {
+    sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+    Tracer& tracer = *static_cast<Tracer*>(self);
+    if (sys(SYS_getppid) != tracer.process) return 0;
+    tracer.deadline = now_ns() + os::Duration(kPatience).count();
+    tracer.report(tracer.freeze_all() ? Stage::kFrozen : Stage::kFailed);
+    for (size_t i = 0; i < tracer.count; ++i) {
+      sys(SYS_ptrace, PTRACE_DETACH, tracer.threads[i].tid, 0, tracer.threads[i].signal);
+    }
+    return 0;
+  }
+
+  /// Tells the caller, and waits for its answer.
+  void report(Stage news) {
+    stage = news;
+    os::futex_wake(stage);
+    while (stage == news) os::futex_wait(stage, news, kPatience);
+  }
+
+  /// Threads can start threads until they stop, so it takes rounds.
+  bool freeze_all() {
+    const size_t exempt = caller == spared ? 1 : 2;
+    while (count_threads(task_folder, ".") != count + exempt) {
+      const size_t first_new = count;
+      bool going = interrupt_listed();
+      for (size_t i = count; i > first_new; --i) going = await_stop(i - 1) && going;
+      if (!going || now_ns() > deadline) return false;
+    }
+    return true;
+  }
+
+  bool interrupt_listed() {
+    alignas(dirent64) std::array<char, 4096> entries;
+    sys(SYS_lseek, task_folder, 0, SEEK_SET);
+    for (long size = 0;
+         (size = sys(SYS_getdents64, task_folder, entries.data(), entries.size())) > 0;) {
+      for (long offset = 0; offset < size;) {
+        const auto& entry = reinterpret_cast<const dirent64&>(entries[offset]);
+        offset += entry.d_reclen;
+        pid_t tid = 0;
+        for (const char* digit = entry.d_name; *digit >= '0'; ++digit)
+          tid = tid * 10 + *digit - '0';
+        if (is_new_thread(tid) && !interrupt(tid)) return false;
+      }
+    }
+    return true;
+  }
+
+  bool is_new_thread(pid_t tid) const {
+    const auto same = [&](const FrozenThread& thread) { return thread.tid == tid; };
+    // The last check matters where /proc belongs to another pid namespace.
+    return tid != 0 && tid != caller && tid != spared &&
+           std::none_of(threads.begin(), threads.begin() + count, same) &&
+           sys(SYS_tgkill, process, tid, 0) == 0;
+  }
+
+  bool interrupt(pid_t tid) {
+    if (count == threads.size()) return false;
+    long result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
+    if (result == -EPERM && !std::exchange(asked_leave, true)) {
+      report(Stage::kNeedsLeave);
+      result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
+    }
+    // A thread that is exiting refuses too, and is gone by the next round.
+    if (result < 0) return sys(SYS_sched_yield) == 0 && sys(SYS_tgkill, process, tid, 0) != 0;
+    threads[count++] = {tid, 0, 0, 0};
+    sys(SYS_ptrace, PTRACE_INTERRUPT, tid, 0, 0);
+    return true;
+  }
+
+  bool await_stop(size_t index) {
+    FrozenThread& thread = threads[index];
+    int status = 0;
+    while (sys(SYS_wait4, thread.tid, &status, __WALL | WNOHANG, nullptr) == 0) {
+      if (now_ns() > deadline) return false;
+      const uint64_t child_signal = 1U << (SIGCHLD - 1);
+      const timespec nap = os::to_timespec(std::chrono::microseconds(200));
+      sys(SYS_rt_sigtimedwait, &child_signal, nullptr, &nap, sizeof child_signal);
+    }
+    user_regs_struct registers;
+    if (!WIFSTOPPED(status) || sys(SYS_ptrace, PTRACE_GETREGS, thread.tid, 0, &registers) < 0) {
+      thread = threads[--count];
+      return true;
+    }
+    if (status >> 16 == 0) thread.signal = WSTOPSIG(status);
+    if (hide_interruption(registers, now_ns())) {
+      sys(SYS_ptrace, PTRACE_SETREGS, thread.tid, 0, &registers);
+    }
+    thread.stack_pointer = registers.rsp;
+    thread.thread_pointer = registers.fs_base;
+    return true;
+  }
+};
+
+size_t ThreadFreezer::count_program_threads() {
+  return count_threads(AT_FDCWD, "/proc/self/task") - 1;
+}
+
+bool ThreadFreezer::needs_tracer(pid_t spared) {
+  return count_program_threads() != (sys(SYS_gettid) == spared ? 0 : 1);
+}
+
+ThreadFreezer::ThreadFreezer(pid_t spared) {
+  try {
+    frozen_ = !needs_tracer(spared) || run_tracer(spared);
+  } catch (const Error&) {
+    // No memory for a tracer is one more way not to have one.
+  }
+}
+
+bool ThreadFreezer::run_tracer(pid_t spared) {
+  using Stage = Tracer::Stage;
+  const os::Fd task_folder(os::open_raw("/proc/self/task", O_RDONLY | O_DIRECTORY));
+  if (!task_folder) return false;
+  memory_ = os::Mapping::zeros(sizeof(Tracer));
+  tracer_ = memory_.as<Tracer>();
+  tracer_->process = static_cast<pid_t>(sys(SYS_getpid));
+  tracer_->caller = static_cast<pid_t>(sys(SYS_gettid));
+  tracer_->spared = spared;
+  tracer_->task_folder = task_folder.get();
+  // With no exit signal, the program gets no SIGCHLD and its wait() calls do not see this child.
+  tracer_pid_ = __clone(&Tracer::main, tracer_->stack.end(),
+                        CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED, tracer_);
+  while (tracer_pid_ > 0) {
+    os::futex_wait(tracer_->stage, Stage::kWorking, kCheckInterval);
+    const Stage stage = tracer_->stage;
+    if (stage == Stage::kFrozen || stage == Stage::kFailed) return stage == Stage::kFrozen;
+    if (stage == Stage::kNeedsLeave) {
+      // For Yama. Asked only on need, since it replaces a setting that the program may have made.
+      sys(SYS_prctl, PR_SET_PTRACER, tracer_pid_);
+      tracer_->stage = Stage::kWorking;
+      os::futex_wake(tracer_->stage);
+    } else if (sys(SYS_wait4, tracer_pid_, nullptr, __WALL | WNOHANG, nullptr) != 0) {
+      tracer_pid_ = 0;
+    }
+  }
+  return false;
+}
+
+ThreadFreezer::~ThreadFreezer() {
+  if (tracer_pid_ <= 0) return;
+  tracer_->stage = Tracer::Stage::kThaw;
+  os::futex_wake(tracer_->stage);
+  os::sys_retry(SYS_wait4, tracer_pid_, nullptr, __WALL, nullptr);
+}
+
+std::span<const FrozenThread> ThreadFreezer::threads() const {
+  if (tracer_ == nullptr) return {};
+  return {tracer_->threads.data(), tracer_->count};
+}
+
+}  // namespace verbatim::memory

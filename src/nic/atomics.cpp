@@ -1,0 +1,89 @@
+#include "nic/atomics.h"
+
+#include <sys/mman.h>
+
+namespace verbatim::nic {
+namespace {
+
+constexpr std::chrono::microseconds kPatience{500};
+constexpr uint64_t kDelegationMicroseconds = 20;
+
+uint64_t result_of(const AtomicOrder& order, uint64_t original) {
+  if (order.opcode == Opcode::kFetchAdd) return original + order.operand;
+  if (order.opcode == Opcode::kAtomicWrite) return order.operand;
+  return original == order.operand ? order.swap : original;
+}
+
+Verdict read_then_write(Nic& nic, const AtomicOrder& order, const Piece& word, uint64_t& original) {
+  const Piece before = Piece::of(&original, sizeof original);
+  if (copy(nic, {&before, 1}, {&word, 1}) != Fault::kNone) return Verdict::kAccessDenied;
+  const uint64_t result = result_of(order, original);
+  if (order.opcode == Opcode::kCompareSwap && original != order.operand) return Verdict::kDone;
+  const Piece after = Piece::of(&result, sizeof result);
+  return copy(nic, {&word, 1}, {&after, 1}) == Fault::kNone ? Verdict::kDone
+                                                            : Verdict::kAccessDenied;
+}
+
+Verdict apply_as_owner(Nic& nic, const AtomicOrder& order, const Piece& word, uint64_t& original) {
+  std::byte* target = word.mapped;
+  if (target == nullptr) {
+    // The program may have unmapped the page, or cut the file behind it. The read finds the latter.
+    const Piece probe = Piece::of(&original, sizeof original);
+    if (!word.region->own || !owner_allows(nic, word, PROT_WRITE) ||
+        copy(nic, {&probe, 1}, {&word, 1}) != Fault::kNone) {
+      return Verdict::kAccessDenied;
+    }
+    target = reinterpret_cast<std::byte*>(word.address);
+  }
+  original = apply_atomically(order, target);
+  return Verdict::kDone;
+}
+
+}  // namespace
+
+[[gnu::noinline]] Verdict delegate(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order,
+                                   const Piece& word, uint32_t& ticket, uint64_t& original) {
+  Nic& nic = pipeline.nic;
+  Mailbox& mailbox = qp.block->mailbox;
+  if (mailbox.stage != Mailbox::Stage::kAsked) {
+    mailbox.ticket = ticket = nic.memory.new_serial();
+    mailbox.order = order;
+    mailbox.stage = Mailbox::Stage::kAsked;
+  }
+  if (has_global_atomics(nic, qp)) {
+    charge(nic, *word.region, kDelegationMicroseconds);
+    nic.ask_agent(word.region->context.owner, AgentTask::kRunAtomic, raw(qp.context.number));
+  } else {
+    nic.broker.watch(qp.context.number);
+  }
+  if (ticket == 0) return Verdict::kBusy;
+  if (!nic.broker.is_this_process()) {
+    os::futex_wait(mailbox.stage, Mailbox::Stage::kAsked, kPatience);
+  }
+  return collect(qp, ticket, original);
+}
+
+[[gnu::noinline]] Verdict collect(const QpView& qp, uint32_t& ticket, uint64_t& original) {
+  Mailbox& mailbox = qp.block->mailbox;
+  if (mailbox.stage == Mailbox::Stage::kAsked) return Verdict::kBusy;
+  // A reset of the responder empties the mailbox.
+  if (std::exchange(ticket, 0) != mailbox.ticket) return Verdict::kSilent;
+  original = mailbox.result;
+  return mailbox.verdict;
+}
+
+void serve_mailbox(Pipeline& pipeline, const QpView& qp) {
+  Mailbox& mailbox = qp.block->mailbox;
+  if (mailbox.stage != Mailbox::Stage::kAsked) return;
+  Piece word;
+  mailbox.verdict =
+      qp.accepts_requests() ? locate(pipeline, qp, mailbox.order, word) : Verdict::kSilent;
+  if (mailbox.verdict == Verdict::kDone) {
+    const auto execute = has_global_atomics(pipeline.nic, qp) ? apply_as_owner : read_then_write;
+    mailbox.verdict = execute(pipeline.nic, mailbox.order, word, mailbox.result);
+  }
+  mailbox.stage = Mailbox::Stage::kAnswered;
+  os::futex_wake(mailbox.stage);
+}
+
+}  // namespace verbatim::nic

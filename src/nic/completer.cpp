@@ -1,0 +1,36 @@
+#include "nic/completer.h"
+
+#include "nic/flush.h"
+
+namespace verbatim::nic {
+
+[[gnu::noinline]] void notify(Nic& nic, QpCq cq, bool solicited) {
+  if (const uint32_t token = cq.arming().begin(solicited); token != 0) {
+    deliver_event(nic, cq, token);
+  } else if (cq.arming().unfinished() != 0) {
+    // Our completion now depends on another producer's event.
+    nic.watch(cq.qp);
+  }
+}
+
+void deliver_event(Nic& nic, QpCq cq, uint32_t token) {
+  if (cq.place.channel != fabric::Handle::kNone) {
+    nic.peers.post(cq.qp.context.owner, cq.place.channel, {0, raw(cq.place.subject)});
+  }
+  cq.arming().finish(token);
+}
+
+[[gnu::noinline, gnu::cold]] void report_overrun(Pipeline& pipeline, QpCq cq) {
+  if (cq.place.ignore_overrun) return;
+  const QpContext& qp = cq.qp.context;
+  if (!cq.ring.header().overrun.exchange(true)) {
+    pipeline.nic.raise(qp, IBV_EVENT_CQ_ERR, cq.place.subject);
+  }
+  if (enter_error(cq.qp)) {
+    const bool srq = qp.transport == Transport::kXrcSrq;
+    pipeline.nic.raise(qp, srq ? IBV_EVENT_SRQ_ERR : IBV_EVENT_QP_FATAL, qp.subject);
+    flush_receives(pipeline, cq.qp);
+  }
+}
+
+}  // namespace verbatim::nic

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "nic/nic.h"
+#include "nic/notification.h"
+
+/// Writes completions, and raises the events that follow from them.
+namespace verbatim::nic {
+
+/// One of a QP's two completion queues.
+struct QpCq {
+  const QpView& qp;
+  const CompletionRing& ring;
+  const CqPlace& place;
+
+  static QpCq send(const QpView& qp) { return {qp, qp.send_cq, qp.context.send_cq}; }
+  static QpCq receive(const QpView& qp) { return {qp, qp.receive_cq, qp.context.receive_cq}; }
+  Arming arming() const { return Arming(ring.header().arming); }
+};
+
+void notify(Nic& nic, QpCq cq, bool solicited);
+/// Writes the channel event that `token` stands for.
+void deliver_event(Nic& nic, QpCq cq, uint32_t token);
+void report_overrun(Pipeline& pipeline, QpCq cq);
+
+inline void complete(Pipeline& pipeline, QpCq cq, Completion completion, bool solicited = false) {
+  completion.queue = raw(cq.qp.id());
+  if (cq.ring.header().overrun.load(std::memory_order_relaxed) || !cq.ring.push(completion))
+      [[unlikely]] {
+    report_overrun(pipeline, cq);
+  } else if (cq.arming().needs_attention()) [[unlikely]] {
+    notify(pipeline.nic, cq, solicited || completion.status != IBV_WC_SUCCESS);
+  }
+}
+
+}  // namespace verbatim::nic

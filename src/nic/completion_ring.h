@@ -1,0 +1,156 @@
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+#include "nic/contexts.h"
+#include "os/clock.h"
+
+namespace verbatim::nic {
+
+/// A completion in 16 bytes, so that one instruction publishes it whole. The consumer looks up
+/// the rest, such as wr_id, by `queue` and `slot`.
+struct Completion {
+  enum Kind : uint8_t {
+    kSend,
+    kReceive,
+    /// A receive whose sender died holding it. That sender may have completed it already, so
+    /// `immediate` gives its place in the queue, by which the consumer can tell.
+    kAbandoned,
+  };
+
+  uint64_t lap : 8 = 0;
+  uint64_t opcode : 8 = 0;
+  uint64_t slot : 16 = 0;
+  uint64_t queue : 21 = 0;  ///< A ContextId.
+  uint64_t status : 5 = 0;
+  uint64_t flags : 4 = 0;
+  uint64_t kind : 2 = 0;
+  uint32_t bytes = 0;
+  uint32_t immediate = 0;
+};
+
+/// A completion queue: many producers in any process, and one consumer. A producer that is
+/// stopped or killed at any instruction leaves no gap and holds up nobody.
+class CompletionRing {
+ public:
+  struct Header {
+    /// Producers' guesses, which are always checked.
+    alignas(os::kLineBytes) std::atomic<uint32_t> tail_hint;
+    std::atomic<uint32_t> head_hint;
+    std::atomic<bool> overrun;
+    alignas(os::kLineBytes) std::atomic<uint32_t> head;
+    alignas(os::kLineBytes) std::atomic<uint32_t> arming;  ///< See notification.h.
+  };
+
+  static constexpr uint64_t kHeaderBytes = 4 * os::kLineBytes;
+
+  static uint64_t bytes_for(const CqPlace& place) {
+    return kHeaderBytes + place.entries * (sizeof(Slot) + (place.timestamps ? 8 : 0));
+  }
+
+  CompletionRing() = default;
+  /// `place.entries` is a power of two, and one more than the capacity.
+  CompletionRing(std::byte* memory, const CqPlace& place)
+      : memory_(memory),
+        mask_(place.entries - 1),
+        shift_(std::countr_zero(place.entries)),
+        timestamps_(place.timestamps) {}
+
+  Header& header() const { return *reinterpret_cast<Header*>(memory_); }
+
+  /// Returns false if the ring is full. Acts as a full fence otherwise.
+  bool push(Completion completion) const {
+    Header& shared = header();
+    for (uint32_t position = shared.tail_hint.load(std::memory_order_relaxed);;) {
+      Slot& target = slot(position);
+      const Words before = {target.first.load(std::memory_order_acquire),
+                            target.second.load(std::memory_order_relaxed)};
+      const auto age = static_cast<uint8_t>(lap(position) - before[0]);
+      if (age == 0) {
+        ++position;
+      } else if (age != 1 || !filled(position - 1)) [[unlikely]] {
+        position = shared.head;
+      } else if (position - shared.head_hint.load(std::memory_order_acquire) >= mask_) {
+        const uint32_t head = shared.head;
+        shared.head_hint.store(head, std::memory_order_release);
+        if (position - head == mask_) return false;
+        if (position - head > mask_) position = head;
+      } else {
+        completion.lap = lap(position);
+        if (timestamps_) [[unlikely]]
+          stamp(position);
+        if (!replace(target, before, std::bit_cast<Words>(completion))) continue;
+        shared.tail_hint.store(position + 1, std::memory_order_relaxed);
+        return true;
+      }
+    }
+  }
+
+  // The rest is for the consumer, who owns the filled places from the head on.
+
+  bool filled(uint32_t position) const {
+    return static_cast<uint8_t>(slot(position).first.load(std::memory_order_acquire)) ==
+           lap(position);
+  }
+
+  Completion read(uint32_t position) const {
+    return std::bit_cast<Completion>(Words{slot(position).first.load(std::memory_order_relaxed),
+                                           slot(position).second.load(std::memory_order_relaxed)});
+  }
+
+  uint64_t timestamp(uint32_t position) const {
+    return timestamps_ ? time_at(position).load(std::memory_order_relaxed) : 0;
+  }
+
+  void write(uint32_t position, Completion completion, uint64_t time) const {
+    completion.lap = lap(position);
+    const auto words = std::bit_cast<Words>(completion);
+    slot(position).second.store(words[1], std::memory_order_relaxed);
+    slot(position).first.store(words[0], std::memory_order_relaxed);
+    if (timestamps_) time_at(position).store(time, std::memory_order_relaxed);
+  }
+
+  void release_before(uint32_t position) const {
+    header().head.store(position, std::memory_order_release);
+  }
+
+ private:
+  using Words = std::array<uint64_t, 2>;
+  struct alignas(sizeof(Words)) Slot {
+    std::atomic<uint64_t> first;
+    std::atomic<uint64_t> second;
+  };
+
+  Slot* slots() const { return reinterpret_cast<Slot*>(memory_ + kHeaderBytes); }
+  Slot& slot(uint32_t position) const { return slots()[position & mask_]; }
+  uint8_t lap(uint32_t position) const { return static_cast<uint8_t>((position >> shift_) + 1); }
+
+  std::atomic<uint64_t>& time_at(uint32_t position) const {
+    return reinterpret_cast<std::atomic<uint64_t>*>(slots() + mask_ + 1)[position & mask_];
+  }
+
+  [[gnu::noinline]] void stamp(uint32_t position) const {
+    time_at(position).store(os::Clock::now().time_since_epoch().count(), std::memory_order_relaxed);
+  }
+
+  static bool replace(Slot& target, Words before, Words after) {
+#ifdef __SANITIZE_THREAD__
+    target.first.fetch_add(0);  // ThreadSanitizer cannot see the release in the assembly below.
+#endif
+    bool replaced = false;
+    asm volatile("lock cmpxchg16b %1"
+                 : "=@ccz"(replaced), "+m"(target), "+a"(before[0]), "+d"(before[1])
+                 : "b"(after[0]), "c"(after[1])
+                 : "memory");
+    return replaced;
+  }
+
+  std::byte* memory_ = nullptr;
+  uint32_t mask_ = 0;
+  uint8_t shift_ = 0;
+  bool timestamps_ = false;
+};
+
+}  // namespace verbatim::nic

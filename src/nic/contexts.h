@@ -1,0 +1,116 @@
+#pragma once
+
+#include "fabric/processes.h"
+#include "fabric/subnet.h"
+#include "ib/global_header.h"
+#include "ib/opcodes.h"
+
+/// The contexts that drivers write into host memory and the pipeline reads through its cache.
+/// They hold offsets into their owner's memory file, never pointers. All zeros means absent.
+namespace verbatim::nic {
+
+/// A protection domain or an XRC domain, unique on its fabric.
+enum class DomainId : uint32_t {};
+
+/// What an event is about: an object, as the process that owns it numbers them.
+enum class Subject : uint32_t {};
+
+/// An address vector, with its route resolved.
+struct Path {
+  fabric::HostId destination;
+  Lid lid;
+  uint8_t service_level;
+  bool global;
+  bool multicast;
+  GlobalHeader header;
+};
+
+struct RingPlace {
+  uint64_t offset;
+  uint32_t entries;
+  uint32_t stride;
+};
+
+struct CqPlace {
+  uint64_t offset;
+  uint32_t entries;
+  Subject subject;
+  fabric::Handle channel;
+  bool timestamps;
+  bool ignore_overrun;
+};
+
+/// QPC. Its state is the guard's live word.
+struct QpContext {
+  QpNumber number;
+  QpNumber peer;
+  DomainId pd;
+  uint32_t access;
+  Transport transport;
+  uint8_t mtu_shift;
+  PKey pkey;
+  fabric::HostId host;
+  uint8_t pkey_index;
+  uint8_t reads_accepted;
+  Path path;
+
+  QKey qkey;
+  uint8_t ack_timeout;
+  uint8_t retries;
+  uint8_t rnr_retries;
+  uint8_t rnr_timer;
+  bool blocks_own_multicast;
+  DomainId receive_pd;  ///< The SRQ's, if there is one.
+  DomainId xrc_domain;
+
+  fabric::ProcessId owner;
+  fabric::Handle events;
+  Subject subject;
+  Subject srq_subject;  ///< Zero if the receive queue is the QP's own.
+
+  uint64_t block_offset;
+  RingPlace send_queue;
+  RingPlace receive_queue;
+  CqPlace send_cq;
+  CqPlace receive_cq;
+};
+
+enum class MemoryKind : uint8_t { kNone, kRegion, kWindowType1, kWindowType2 };
+
+/// How a region's bytes are reached.
+enum class Route : uint8_t {
+  kKernel,        ///< By system calls on the owner's /proc/PID/mem.
+  kShared,        ///< By mapping the owner's memory file, onto which the pages have moved.
+  kDeviceMemory,  ///< The same, for memory that the owner itself has no address for.
+  kMainStack,     ///< As kKernel, except that the owner knows it is always mapped.
+  kOnDemand,      ///< As kKernel, and subject to the owner's page protections of the moment.
+};
+
+/// MPT and MTT. They are one record under one version, so they can never be mismatched.
+///
+/// The guard's live word is, for a region, the time spent on its slow route, and for a window the
+/// context id of the region it is bound to.
+struct MemoryContext {
+  // Protection
+  uint64_t start;  ///< The address that requests give for the first byte.
+  uint64_t length;
+  DomainId pd;
+  LKey lkey;
+  RKey rkey;
+  uint16_t access;
+  MemoryKind kind;
+
+  // Translation
+  Route route;
+  uint64_t
+      location;  ///< The owner's address or file offset; for a window, an address in its region.
+  fabric::ProcessId owner;
+  uint32_t share_after;  ///< Slow-route microseconds after which to ask for a move. Zero: never.
+  QpNumber bound_qp;     ///< For a type 2 window.
+
+  bool covers(uint64_t address, uint64_t bytes) const {
+    return address >= start && bytes <= length && address - start <= length - bytes;
+  }
+};
+
+}  // namespace verbatim::nic

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstring>
+
+#include "nic/views.h"
+
+namespace verbatim::nic {
+
+class Nic;
+
+/// Consecutive bytes in some process's memory.
+struct Piece {
+  std::byte* mapped;  ///< Null if only the kernel can reach them, at `address` in `region`.
+  uint64_t length;
+  const Region* region;
+  uint64_t address;
+
+  static Piece of(const void* own, uint64_t length) {
+    return {static_cast<std::byte*>(const_cast<void*>(own)), length, nullptr, 0};
+  }
+  /// `address` is as requests give it, and must be inside the region.
+  static Piece in(const Region& region, uint64_t address, uint64_t length) {
+    const uint64_t offset = address - region.context.start;
+    return {region.bytes != nullptr ? region.bytes + offset : nullptr, length, &region,
+            region.context.location + offset};
+  }
+  Piece part(uint64_t offset, uint64_t bytes) const {
+    return {mapped != nullptr ? mapped + offset : nullptr, bytes, region, address + offset};
+  }
+};
+
+/// A translated scatter list.
+struct Buffer {
+  uint32_t count = 0;
+  uint64_t length = 0;
+  std::array<Piece, limits::kSges> piece_list;
+
+  void add(const Piece& piece) {
+    piece_list[count++] = piece;
+    length += piece.length;
+  }
+  std::span<const Piece> pieces() const { return {piece_list.data(), count}; }
+};
+
+/// Which side of a copy could not be reached, because its owner has unmapped it or died.
+enum class Fault : uint8_t { kNone, kSource, kDestination };
+
+/// Copies like common hardware: the last 64 bytes land last, in ascending words, because many
+/// programs poll the end of a message.
+inline void copy_in_order(std::byte* to, const std::byte* from, uint64_t length) {
+  constexpr uint64_t kOrderedBytes = 64;
+  uint64_t done = 0;
+  const auto move = [&]<class Word>(Word word) {
+    std::memcpy(&word, from + done, sizeof word);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    std::memcpy(to + done, &word, sizeof word);
+    done += sizeof word;
+  };
+  if (length > kOrderedBytes) {
+    done = length - kOrderedBytes;
+    std::memmove(to, from, done);
+  } else if (length % 8 != 0) {
+    if ((length & 1) != 0) move(uint8_t{});
+    if ((length & 2) != 0) move(uint16_t{});
+    if ((length & 4) != 0) move(uint32_t{});
+  }
+  while (done < length) move(uint64_t{});
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+Fault copy_pieces(Nic& nic, std::span<const Piece> to, uint64_t skip, std::span<const Piece> from);
+
+/// Copies all of `from` into `to`, after its first `skip` bytes. There must be room.
+inline Fault copy(Nic& nic, std::span<const Piece> to, std::span<const Piece> from,
+                  uint64_t skip = 0) {
+  if (from.size() == 1 && to.size() == 1 && from[0].mapped != nullptr && to[0].mapped != nullptr)
+      [[likely]] {
+    copy_in_order(to[0].mapped + skip, from[0].mapped, from[0].length);
+    return Fault::kNone;
+  }
+  return copy_pieces(nic, to, skip, from);
+}
+
+/// Counts slow-route time against a region, and asks its owner to move it once that would pay.
+void charge(Nic& nic, const Region& region, uint64_t microseconds);
+
+/// Whether the owner's page protections allow an access to an unmapped piece.
+bool owner_allows(Nic& nic, const Piece& piece, int protection);
+
+}  // namespace verbatim::nic

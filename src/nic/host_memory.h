@@ -1,0 +1,76 @@
+#pragma once
+
+#include "nic/coherence.h"
+#include "nic/contexts.h"
+
+namespace verbatim::nic {
+
+inline constexpr uint32_t kQpIndexBits = 21;
+inline constexpr uint32_t kKeyIndexBits = 22;
+inline constexpr uint32_t kQpContexts = 1U << kQpIndexBits;
+inline constexpr uint32_t kMemoryContexts = 1U << kKeyIndexBits;
+
+/// A QP number is its context's id under three bits of generation.
+constexpr ContextId context_of(QpNumber number) { return ContextId{raw(number) % kQpContexts}; }
+
+constexpr QpNumber make_qp_number(ContextId id, uint32_t generation) {
+  return QpNumber{(generation << kQpIndexBits | raw(id)) & kLow24Bits};
+}
+
+/// A key's upper 24 bits are its context's place and two bits of generation, multiplied by a
+/// secret. The low byte holds eight more bits of generation, or whatever a window's user chose.
+class KeyCodec {
+ public:
+  explicit KeyCodec(uint32_t secret) : scramble_(secret | 1), unscramble_(scramble_) {
+    // Newton's iteration doubles the number of right bits in the inverse each time.
+    for (int step = 0; step < 4; ++step) unscramble_ *= 2 - scramble_ * unscramble_;
+  }
+
+  RKey make(ContextId id, uint32_t generation) const {
+    const uint32_t plain = (generation >> 8) << kKeyIndexBits | (raw(id) - kQpContexts);
+    return RKey{(plain * scramble_) << 8 | (generation & 0xff)};
+  }
+
+  /// A region's two keys differ, so that a program that mixes them up finds out.
+  static LKey lkey_for(RKey key) { return LKey{raw(key) ^ 0x80}; }
+
+  template <class Key>
+  ContextId context_of(Key key) const {
+    return ContextId{kQpContexts + (raw(key) >> 8) * unscramble_ % kMemoryContexts};
+  }
+
+ private:
+  uint32_t scramble_;
+  uint32_t unscramble_;
+};
+
+/// Everything that a fabric's processes share, in one sparse file that the broker creates.
+struct HostMemory {
+  /// Contexts are owned in blocks, each with whole pages of guards and of contexts.
+  static constexpr uint32_t kBlockContexts = os::kPageBytes / sizeof(Guard);
+  static constexpr uint32_t kBlocks = Coherence::kContexts / kBlockContexts;
+
+  KeyCodec keys;
+  alignas(os::kLineBytes) std::atomic<uint32_t> last_serial;
+  std::atomic<uint32_t> block_cursor;
+  std::array<std::atomic<fabric::ProcessId>, kBlocks> block_owners;
+
+  fabric::Subnet subnet;
+  fabric::Processes processes;
+  Coherence coherence;
+  alignas(os::kPageBytes) std::array<QpContext, kQpContexts> qp_contexts;
+  alignas(os::kPageBytes) std::array<MemoryContext, kMemoryContexts> memory_contexts;
+
+  QpContext& qp_context(ContextId id) { return qp_contexts[raw(id)]; }
+  MemoryContext& memory_context(ContextId id) { return memory_contexts[raw(id) - kQpContexts]; }
+
+  /// A number that nothing else on the fabric has. Never zero.
+  uint32_t new_serial() {
+    const uint32_t serial = ++last_serial;
+    return serial != 0 ? serial : ++last_serial;
+  }
+};
+
+static_assert(Coherence::kContexts == kQpContexts + kMemoryContexts);
+
+}  // namespace verbatim::nic

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "nic/dma.h"
+#include "nic/nic.h"
+
+/// Key, domain, bounds and access checks, and the translation that follows them.
+namespace verbatim::nic {
+
+/// Translates a scatter list by its lkeys. Gives kDone, kBusy or kLocalProtection.
+/// Entries beyond the first `wanted` bytes go unchecked, as they go untouched.
+inline Verdict translate(Pipeline& pipeline, DomainId pd, SgeList sges, uint32_t access,
+                         uint64_t wanted, Buffer& buffer) {
+  for (const ibv_sge& sge : sges) {
+    const uint64_t length = std::min<uint64_t>(sge.length, wanted - buffer.length);
+    if (length == 0) continue;
+    const LKey key{sge.lkey};
+    const Pinned<Region> region = pipeline.region(key);
+    if (!region) [[unlikely]]
+      return region.busy ? Verdict::kBusy : Verdict::kLocalProtection;
+    const MemoryContext& entry = region->context;
+    if (entry.lkey != key || entry.pd != pd || entry.kind != MemoryKind::kRegion ||
+        (entry.access & access) != access || !entry.covers(sge.addr, length)) [[unlikely]] {
+      return Verdict::kLocalProtection;
+    }
+    buffer.add(Piece::in(*region, sge.addr, length));
+  }
+  return Verdict::kDone;
+}
+
+struct RemoteAccess {
+  QpNumber through;
+  DomainId pd;
+  RKey key;
+  RemoteAddress address;
+  uint64_t length;
+  uint32_t access;
+};
+
+Verdict translate_window(Pipeline& pipeline, const Region& window, const RemoteAccess& request,
+                         Piece& piece);
+
+/// Translates a peer's access by its rkey. Gives kDone, kBusy or kAccessDenied.
+inline Verdict translate(Pipeline& pipeline, const RemoteAccess& request, Piece& piece) {
+  const Pinned<Region> region = pipeline.region(request.key);
+  if (!region) [[unlikely]]
+    return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
+  const MemoryContext& entry = region->context;
+  if (entry.rkey != request.key || entry.pd != request.pd || (entry.access & request.access) == 0 ||
+      !entry.covers(raw(request.address), request.length)) [[unlikely]] {
+    return Verdict::kAccessDenied;
+  }
+  if (entry.kind != MemoryKind::kRegion) [[unlikely]] {
+    return translate_window(pipeline, *region, RemoteAccess(request), piece);
+  }
+  piece = Piece::in(*region, raw(request.address), request.length);
+  return Verdict::kDone;
+}
+
+}  // namespace verbatim::nic

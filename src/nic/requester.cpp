@@ -1,0 +1,68 @@
+#include "nic/requester.h"
+
+#include "ib/timers.h"
+#include "nic/flush.h"
+
+namespace verbatim::nic {
+namespace {
+
+/// How long hardware would go on retrying. We retry sooner and more often, but no longer.
+std::optional<os::Duration> retry_budget(const QpContext& qp, Response response) {
+  if (response.verdict == Verdict::kNotReady) {
+    if (qp.rnr_retries == kRetryForever) return std::nullopt;
+    return qp.rnr_retries * rnr_delay(response.rnr_timer);
+  }
+  if (qp.ack_timeout == kNoAckTimeout) return std::nullopt;
+  return (response.verdict == Verdict::kGone ? 1 : 1 + qp.retries) * ack_timeout(qp.ack_timeout);
+}
+
+bool may_retry(const QpView& qp, Response response) {
+  const std::optional<os::Duration> budget = retry_budget(qp.context, response);
+  SendState& state = qp.block->send;
+  const Verdict before = std::exchange(state.waiting_for, response.verdict);
+  if (!budget) return true;
+  const os::Time now = os::Clock::now();
+  // Silence is one wait, whether or not the responder turns out to have gone.
+  const bool same_wait = before != Verdict::kDone &&
+                         (before == Verdict::kNotReady) == (response.verdict == Verdict::kNotReady);
+  state.deadline = same_wait ? std::min(state.deadline, now + *budget) : now + *budget;
+  return now < state.deadline;
+}
+
+ibv_wc_status status_of(Verdict verdict) {
+  switch (verdict) {
+    case Verdict::kNotReady: return IBV_WC_RNR_RETRY_EXC_ERR;
+    case Verdict::kInvalidRequest: return IBV_WC_REM_INV_REQ_ERR;
+    case Verdict::kAccessDenied: return IBV_WC_REM_ACCESS_ERR;
+    case Verdict::kRemoteFailure: return IBV_WC_REM_OP_ERR;
+    case Verdict::kLocalProtection: return IBV_WC_LOC_PROT_ERR;
+    case Verdict::kLocalLength: return IBV_WC_LOC_LEN_ERR;
+    case Verdict::kBadWindow: return IBV_WC_MW_BIND_ERR;
+    default: return IBV_WC_RETRY_EXC_ERR;
+  }
+}
+
+}  // namespace
+
+[[gnu::noinline]] bool conclude_failure(Pipeline& pipeline, const QpView& qp,
+                                        const WorkRequest& request, Response response) {
+  const Verdict verdict = response.verdict;
+  if (verdict == Verdict::kBusy) return false;
+  const bool reliable = is_reliable(qp.context.transport);
+  if (!reliable && !is_local_error(verdict)) return conclude(pipeline, qp, request, Verdict::kDone);
+  if (calls_for_retry(verdict) && may_retry(qp, response)) return false;
+
+  if (reliable) {
+    enter_error(qp);
+  } else {
+    // An unreliable QP goes on receiving.
+    uint32_t ready = IBV_QPS_RTS;
+    qp.guard->live.compare_exchange_strong(ready, IBV_QPS_SQE);
+  }
+  qp.block->send.forget_attempts();
+  complete_send(pipeline, qp, request, status_of(verdict));
+  if (reliable) flush_receives(pipeline, qp);
+  return true;
+}
+
+}  // namespace verbatim::nic

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "nic/completer.h"
+#include "nic/protection.h"
+
+/// The requester's two ends of a request: fetching its data, and completing it. A link lies
+/// between.
+namespace verbatim::nic {
+
+/// Checks a request's length and local keys, and translates its scatter list.
+inline Verdict gather(Pipeline& pipeline, const QpContext& qp, const WorkRequest& request,
+                      SgeList sges, Buffer& data) {
+  const uint64_t longest =
+      qp.transport == Transport::kUd ? limits::kMtuBytes : limits::kMessageBytes;
+  if (request.length > longest ||
+      (is_in(request.opcode, kAtomics) && request.length != sizeof(uint64_t))) [[unlikely]] {
+    return Verdict::kLocalLength;
+  }
+  if (request.has(IBV_SEND_INLINE)) {
+    for (const ibv_sge& sge : sges)
+      data.add(Piece::of(reinterpret_cast<void*>(sge.addr), sge.length));
+    return Verdict::kDone;
+  }
+  const uint32_t access = is_in(request.opcode, kFetches) ? IBV_ACCESS_LOCAL_WRITE : 0;
+  return translate(pipeline, qp.pd, sges, access, request.length, data);
+}
+
+/// How many PSNs a request takes. An empty one takes one.
+inline uint32_t packets_of(const QpContext& qp, const WorkRequest& request) {
+  return ((std::max(request.length, 1U) - 1) >> qp.mtu_shift) + 1;
+}
+
+inline void complete_send(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
+                          ibv_wc_status status) {
+  Completion completion{.opcode = completion_opcode(request.opcode),
+                        .slot = request.slot,
+                        .kind = Completion::kSend,
+                        .bytes = request.length};
+  completion.status = status;
+  complete(pipeline, QpCq::send(qp), completion);
+}
+
+/// Deals with an attempt that did not succeed. Returns false if the request must be tried again.
+bool conclude_failure(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
+                      Response response);
+
+inline bool conclude(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
+                     Response response) {
+  if (response.verdict != Verdict::kDone) [[unlikely]] {
+    return conclude_failure(pipeline, qp, request, response);
+  }
+  if (request.has(IBV_SEND_SIGNALED)) complete_send(pipeline, qp, request, IBV_WC_SUCCESS);
+  return true;
+}
+
+}  // namespace verbatim::nic

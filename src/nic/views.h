@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+
+#include "nic/completion_ring.h"
+#include "nic/host_memory.h"
+#include "nic/qp_block.h"
+#include "nic/receive_ring.h"
+
+/// Contexts as the cache holds them: with their offsets resolved in this process's address space.
+namespace verbatim::nic {
+
+struct QpView {
+  Guard* guard;
+  const fabric::Liveness* liveness;
+  QpBlock* block;
+  QpContext context;
+  CompletionRing send_cq;
+  CompletionRing receive_cq;
+  ReceiveRing receives;
+  SendRing sends;
+  std::array<std::shared_ptr<std::byte>, 4> mappings;
+
+  ContextId id() const { return context_of(context.number); }
+  ibv_qp_state state() const {
+    return static_cast<ibv_qp_state>(guard->live.load(std::memory_order_acquire));
+  }
+  bool accepts_requests() const { return state() >= IBV_QPS_RTR && state() < IBV_QPS_ERR; }
+};
+
+/// A memory region or window.
+struct Region {
+  /// The first byte, or null if only the kernel can reach it.
+  std::byte* bytes;
+  MemoryContext context;
+  Guard* guard;
+  int memory_fd;
+  bool own;  ///< Whether it is this process's memory.
+  std::shared_ptr<const void> resource;
+};
+
+}  // namespace verbatim::nic
