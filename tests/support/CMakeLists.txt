@@ -1,0 +1,27 @@
+add_library(test_support STATIC device.cpp main.cpp peer.cpp queue_pair.cpp waiting.cpp)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(test_support PRIVATE VERBATIM_BINARY="${PROJECT_BINARY_DIR}/bin/verbatim")
+target_compile_options(test_support PUBLIC -O0)
+target_link_libraries(test_support PUBLIC GTest::gtest ibverbs)
+set_target_properties(test_support PROPERTIES UNITY_BUILD ON)
+
+# add_verbs_program(<target> <source>...)
+# A GoogleTest program that is linked with the stock libibverbs, as a user's would be.
+function(add_verbs_program target)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE test_support)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+endfunction()
+
+# add_verbs_test(<name> <target> [OPTIONS <option of verbatim run>...] [ARGS <argument>...])
+# Runs the program under `verbatim run`, on a fabric that no other test or build tree uses.
+function(add_verbs_test name target)
+  cmake_parse_arguments(PARSE_ARGV 2 test "" "" "OPTIONS;ARGS")
+  string(SHA1 hash "${PROJECT_BINARY_DIR}/${name}")
+  string(SUBSTRING ${hash} 0 12 hash)
+  set(options --fabric test-${hash} ${test_OPTIONS})
+  add_test(NAME ${name} COMMAND
+    ${PROJECT_BINARY_DIR}/bin/verbatim run ${options} -- $<TARGET_FILE:${target}> ${test_ARGS})
+  list(JOIN options " " options)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "TEST_RUN_OPTIONS=${options}")
+endfunction()
