@@ -1,0 +1,34 @@
+# Shortcuts for the CMake presets. `make bench CASES=write-lat` runs only the cases named.
+
+PRODUCT := bin/verbatim lib/libverbatim.so
+
+.PHONY: all demo test bench lint clean
+.NOTPARALLEL:
+
+all:
+	cmake --preset release
+	cmake --build build --target $(PRODUCT)
+
+demo:
+	scripts/install-packages build demo
+	$(MAKE) all
+	scripts/demo
+
+test:
+	scripts/install-packages build demo test
+	cmake --preset test
+	cmake --build build
+	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
+
+bench:
+	scripts/install-packages build demo test bench
+	cmake --preset test
+	cmake --build build --target benchmarks
+	/usr/bin/python3 bench/run.py $(CASES)
+
+lint:
+	scripts/install-packages build demo test lint
+	scripts/lint
+
+clean:
+	rm -rf build build-*/
