@@ -15,6 +15,10 @@ class Extents {
   size_t size() const { return by_end_.size(); }
   void add(const Extent& extent) { by_end_.emplace(extent.pages.end, extent); }
 
+  void for_each(os::FunctionRef<void(const Extent&)> visit) const {
+    for (const auto& [end, extent] : by_end_) visit(extent);
+  }
+
   /// From the first moved page to the last.
   os::Range envelope() const {
     if (by_end_.empty()) return {};

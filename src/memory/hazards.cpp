@@ -4,6 +4,11 @@
 
 #include <array>
 
+#include "os/folder.h"
+
+/// Where glibc 2.35 and later keep a thread's rseq area, from its thread pointer.
+extern "C" [[gnu::weak]] const ptrdiff_t __rseq_offset;  // NOLINT(*-reserved-identifier)
+
 namespace verbatim::memory {
 namespace {
 
@@ -12,8 +17,25 @@ bool is_device(std::string_view name) {
          !name.starts_with("/dev/zero") && !name.starts_with("/dev/hugepages/");
 }
 
+bool is_pinning_file(std::string_view name) {
+  return name == "anon_inode:[io_uring]" || name.starts_with("anon_inode:[vfio") ||
+         name.starts_with("/[aio]");
+}
+
+bool is_userfaultfd(std::string_view name) { return name == "anon_inode:[userfaultfd]"; }
+
+/// It errs towards yes.
+bool has_descriptor(os::FunctionRef<bool(std::string_view name)> matches) {
+  const os::Fd folder(os::open_raw("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY));
+  return !os::for_each_numbered(folder.get(), [&](const char* entry, int /*fd*/) {
+    std::array<char, 32> name;
+    const long size = os::sys(SYS_readlinkat, folder.get(), entry, name.data(), name.size());
+    return !matches({name.data(), static_cast<size_t>(std::max(size, 0L))});
+  });
+}
+
 bool has_pinned_pages() {
-  const os::Fd file(os::open_raw("/proc/self/status", O_RDONLY));
+  const os::Fd file(os::open_raw("/proc/thread-self/status", O_RDONLY));
   std::array<char, 4096> buffer;
   const long size = os::sys_retry(SYS_read, file.get(), buffer.data(), buffer.size());
   const std::string_view text(buffer.data(), std::max(size, 0L));
@@ -23,9 +45,11 @@ bool has_pinned_pages() {
 
 bool overlaps_stack(os::Range pages, os::Range area, uint64_t stack_pointer,
                     uint64_t thread_pointer) {
-  // glibc's thread block starts at the thread pointer and is smaller than a page.
-  const os::Range block{thread_pointer - os::kPageBytes, thread_pointer + os::kPageBytes};
-  if (pages.overlaps(block)) return true;
+  // No more than glibc's thread block, or it would take in the mapping next to the stack.
+  constexpr uint64_t kThreadBlockBytes = 2304;
+  const os::Range block{thread_pointer, thread_pointer + kThreadBlockBytes};
+  const uint64_t rseq = thread_pointer + (&__rseq_offset != nullptr ? __rseq_offset : 0);
+  if (pages.overlaps(block) || pages.contains(rseq)) return true;
   if (!area.contains(stack_pointer)) return false;
   // That block ends a thread's stack, which the kernel may have merged with the area above it.
   const bool ends_at_block = area.contains(thread_pointer) && thread_pointer > stack_pointer;
@@ -41,15 +65,19 @@ bool is_ordinary(const os::Area& area, os::FileId own_file) {
          !is_main_stack(area) && !is_device(area.name) && !area.name.starts_with("/anon_hugepage");
 }
 
-bool pages_may_be_pinned(const os::MemoryMap& maps) {
-  bool found = has_pinned_pages();
+bool pages_may_be_held(const os::MemoryMap& maps) {
+  // Not every pin shows in VmPin, nor does every ring have both a descriptor and a mapping.
+  bool found = has_pinned_pages() || has_descriptor([](std::string_view name) {
+                 return is_pinning_file(name) || is_userfaultfd(name);
+               });
   maps.for_each(os::kAllAddresses, [&](const os::Area& area) {
-    found = found || is_device(area.name) || area.name.starts_with("/[aio]") ||
-            area.name.starts_with("anon_inode:[io_uring]");
+    found = found || is_device(area.name) || is_pinning_file(area.name);
     return !found;
   });
   return found;
 }
+
+bool uses_userfaultfd() { return has_descriptor(is_userfaultfd); }
 
 bool is_locked(os::Range pages) {
   return os::sys(SYS_msync, pages.begin, pages.size(), MS_INVALIDATE) == -EBUSY;

@@ -12,8 +12,11 @@ bool is_ordinary(const os::Area& area, os::FileId own_file);
 bool is_main_stack(const os::Area& area);
 
 /// Whether something outside the page tables may be using any of the process's pages: io_uring,
-/// Linux AIO, VFIO, a GPU or a real NIC. The kernel does not say which pages.
-bool pages_may_be_pinned(const os::MemoryMap& maps);
+/// Linux AIO, VFIO, a GPU, a real NIC or userfaultfd. The kernel does not say which pages.
+bool pages_may_be_held(const os::MemoryMap& maps);
+
+/// Whether some thread may be told of each change to a mapping, which then waits for that thread.
+bool uses_userfaultfd();
 
 bool is_locked(os::Range pages);
 

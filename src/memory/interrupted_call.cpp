@@ -116,8 +116,9 @@ bool prepare_to_wait_again(Registers& registers, int64_t now) {
     case SYS_semtimedop: keep_deadline(registers, registers.r10, now); return true;
     case SYS_rt_sigtimedwait: keep_deadline(registers, registers.rdx, now); return true;
     case SYS_io_getevents: keep_deadline(registers, registers.r8, now); return true;
-    // The socket calls fail like this only under SO_RCVTIMEO or SO_SNDTIMEO.
     case SYS_semop:
+    case SYS_io_uring_enter:
+    // The socket calls fail like this only under SO_RCVTIMEO or SO_SNDTIMEO.
     case SYS_read:
     case SYS_readv:
     case SYS_recvfrom:
@@ -146,6 +147,13 @@ bool waits_for_all(const Registers& registers, Register flags) {
   os::sys(SYS_getsockopt, registers.rdi, SOL_SOCKET, SO_TYPE, &type, &size);
   return (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL && type == SOCK_STREAM &&
          blocks(registers, flags);
+}
+
+/// Other files, such as an eventfd, take part of a write for reasons of their own.
+bool is_stream(const Registers& registers) {
+  struct stat status;
+  return os::sys(SYS_fstat, registers.rdi, &status) == 0 &&
+         (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) || S_ISCHR(status.st_mode));
 }
 
 /// /dev/zero and /dev/urandom, whose reads are otherwise never short.
@@ -204,11 +212,11 @@ bool skip_in_message(Registers& registers) {
 bool prepare_to_move_the_rest(Registers& registers) {
   const auto plain = [&] { return skip_bytes(registers, registers.rsi, registers.rdx); };
   switch (registers.orig_rax) {
-    case SYS_write: return blocks(registers) && plain();
+    case SYS_write: return is_stream(registers) && blocks(registers) && plain();
     case SYS_read: return reads_memory_device(registers) && plain();
     case SYS_sendto: return blocks(registers, registers.r10) && plain();
     case SYS_recvfrom: return waits_for_all(registers, registers.r10) && plain();
-    case SYS_writev: return blocks(registers) && skip_in_vectors(registers);
+    case SYS_writev: return is_stream(registers) && blocks(registers) && skip_in_vectors(registers);
     case SYS_sendmsg: return blocks(registers, registers.rdx) && skip_in_message(registers);
     case SYS_recvmsg: return waits_for_all(registers, registers.rdx) && skip_in_message(registers);
     case SYS_getrandom: return skip_bytes(registers, registers.rdi, registers.rsi);

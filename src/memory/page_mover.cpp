@@ -44,7 +44,7 @@ bool for_each_filled(int file, Range offsets, os::FunctionRef<bool(Range)> visit
 /// Visits the runs of anonymous pages that have ever been touched.
 bool for_each_touched(Range pages, os::FunctionRef<bool(Range)> visit) {
   constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62;
-  const os::Fd pagemap(os::open_raw("/proc/self/pagemap", O_RDONLY));
+  const os::Fd pagemap(os::open_raw("/proc/thread-self/pagemap", O_RDONLY));
   std::array<uint64_t, 256> entries;
   for (uint64_t base = pages.begin; base < pages.end; base += entries.size() * kPageBytes) {
     const uint64_t count = std::min<uint64_t>(entries.size(), (pages.end - base) / kPageBytes);
@@ -68,58 +68,13 @@ bool remap(uint64_t from, uint64_t to, uint64_t bytes) {
   return sys(SYS_mremap, from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) >= 0;
 }
 
-}  // namespace
-
-bool PageMover::file_is_usable() const {
-  // A write past the file size limit raises SIGXFSZ, and the program may have closed our
-  // descriptor.
-  rlimit limit{};
-  sys(SYS_getrlimit, RLIMIT_FSIZE, &limit);
-  return limit.rlim_cur == RLIM_INFINITY && os::FileId::of(file_) == file_id_;
-}
-
-bool PageMover::copy_out(Range pages, bool all) const {
-  const auto write = [&](Range run) { return transfer(SYS_pwrite64, file_, run, run.begin); };
-  return all ? write(pages) : for_each_touched(pages, write);
-}
-
-bool PageMover::copy_back(Range offsets, uint64_t to, bool all) const {
-  const auto read = [&](Range run) {
-    return transfer(SYS_pread64, file_, run, to + (run.begin - offsets.begin));
-  };
-  return all ? read(offsets) : for_each_filled(file_, offsets, read);
-}
-
-std::optional<Extent> PageMover::move_out(Range pages, const ThreadFreezer& frozen) const {
-  bool safe = false;
-  bool file_backed = false;
-  maps_.for_each(pages, [&](const os::Area& area) {
-    pages.end = std::min(pages.end, area.range.end);
-    file_backed = area.file != os::FileId{};
-    safe = area.range.contains(pages.begin) && is_ordinary(area, file_id_) &&
-           !holds_a_stack(pages, area.range, frozen);
-    return false;
-  });
-  if (!frozen || !safe || is_locked(pages) || !file_is_usable() || pages_may_be_pinned(maps_)) {
-    return std::nullopt;
-  }
-
-  const long place = sys(SYS_mmap, 0, pages.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (place < 0) return std::nullopt;
-  const Extent extent{pages, static_cast<uint64_t>(place), file_backed};
-  os::discard(file_, pages);
-  if (copy_out(pages, file_backed) && swap_in(extent)) return extent;
-  sys(SYS_munmap, place, pages.size());
-  os::discard(file_, pages);
-  return std::nullopt;
-}
-
-bool PageMover::swap_in(const Extent& extent) const {
+/// The pages are briefly unmapped, so this takes nothing by reference: it may be among them.
+bool swap_in(int file, Extent extent) {
   const Range pages = extent.pages;
   // Only a mapping that has been written to keeps its identity when it moves.
   touch(pages.begin);
   if (!remap(pages.begin, extent.parked_at, pages.size())) return false;
-  if (sys(SYS_mmap, pages.begin, pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED, file_,
+  if (sys(SYS_mmap, pages.begin, pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED, file,
           pages.begin) < 0) {
     remap(extent.parked_at, pages.begin, pages.size());
     return false;
@@ -133,33 +88,116 @@ bool PageMover::swap_in(const Extent& extent) const {
   return true;
 }
 
-void PageMover::move_back(const Extent& extent, const ThreadFreezer& frozen) const {
-  if (os::FileId::of(file_) != file_id_) return;
-  uint64_t restored = 0;
-  for (Range rest = extent.pages; const auto area = maps_.first_in(rest);) {
-    const Range pages = area->range & rest;
-    rest.begin = area->range.end;
-    if (!is_moved(*area)) continue;
-    const bool locked = is_locked(pages);
-    // A coroutine may have made a stack of these pages since they were moved.
-    const bool running_here =
-        pages.contains(reinterpret_cast<uint64_t>(__builtin_frame_address(0)));
-    if (!frozen || running_here || !unpark(extent.part(pages), area->protection)) {
-      map_privately(pages, pages.begin, area->protection);
-    }
-    if (locked) sys(SYS_mlock, pages.begin, pages.size());
-    restored += pages.size();
-  }
-  sys(SYS_munmap, extent.parked_at, extent.pages.size());
-  if (restored < extent.pages.size()) reclaim_strays(extent.pages);
-  if (!still_mapped(extent.pages)) os::discard(file_, extent.pages);
+bool unpark(const Extent& extent, int protection) {
+  return sys(SYS_mprotect, extent.parked_at, extent.pages.size(), protection) == 0 &&
+         remap(extent.parked_at, extent.pages.begin, extent.pages.size());
 }
 
-bool PageMover::unpark(const Extent& extent, int protection) const {
-  const Range pages = extent.pages;
-  return copy_back(pages, extent.parked_at, extent.file_backed) &&
-         sys(SYS_mprotect, extent.parked_at, pages.size(), protection) == 0 &&
-         remap(extent.parked_at, pages.begin, pages.size());
+/// A write past the limit would raise SIGXFSZ.
+bool file_size_is_limited() {
+  rlimit limit{};
+  sys(SYS_getrlimit, RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur != RLIM_INFINITY;
+}
+
+/// A coroutine may have made a stack of pages since they were moved.
+bool is_running_on(Range pages) {
+  const auto frame = reinterpret_cast<uint64_t>(__builtin_frame_address(0));
+  return pages.overlaps({frame - kPageBytes, frame + kPageBytes});
+}
+
+}  // namespace
+
+/// The program may have closed them.
+bool PageMover::has_descriptors() const {
+  return os::FileId::of(file_) == file_id_ && os::FileId::of(maps_fd_) == maps_id_;
+}
+
+bool PageMover::pages_are_held() const { return !has_descriptors() || pages_may_be_held(maps_); }
+
+bool PageMover::copy_out(Range pages, bool all) const {
+  const auto write = [&](Range run) { return transfer(SYS_pwrite64, file_, run, run.begin); };
+  return all ? write(pages) : for_each_touched(pages, write);
+}
+
+bool PageMover::copy_back(const Extent& extent) const {
+  const auto read = [&](Range run) {
+    return transfer(SYS_pread64, file_, run, extent.part(run).parked_at);
+  };
+  return extent.file_backed ? read(extent.pages) : for_each_filled(file_, extent.pages, read);
+}
+
+std::optional<Extent> PageMover::move_out(Range pages, const ThreadFreezer& frozen) const {
+  bool safe = false;
+  bool file_backed = false;
+  maps_.for_each(pages, [&](const os::Area& area) {
+    pages.end = std::min(pages.end, area.range.end);
+    file_backed = area.file != os::FileId{};
+    safe = area.range.contains(pages.begin) && is_ordinary(area, file_id_) &&
+           !holds_a_stack(pages, area.range, frozen);
+    return false;
+  });
+  if (!frozen || !safe || is_locked(pages) || file_size_is_limited() || pages_are_held()) {
+    return std::nullopt;
+  }
+
+  const long place = sys(SYS_mmap, 0, pages.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (place < 0) return std::nullopt;
+  const Extent extent{pages, static_cast<uint64_t>(place), file_backed};
+  os::discard(file_, pages);
+  if (copy_out(pages, file_backed) && swap_in(file_, extent)) return extent;
+  sys(SYS_munmap, place, pages.size());
+  os::discard(file_, pages);
+  return std::nullopt;
+}
+
+void PageMover::for_each_mapped(const os::MemoryMap& maps, const Extent& extent,
+                                PartVisitor visit) const {
+  for (Range rest = extent.pages; const auto area = maps.first_in(rest);) {
+    if (is_moved(*area)) visit(extent.part(area->range & rest), area->protection);
+    rest.begin = area->range.end;
+  }
+}
+
+bool PageMover::move_back(const Extent& extent, bool alone) const {
+  if (!has_descriptors()) return false;
+  uint64_t found = 0;
+  bool left_file = true;
+  for_each_mapped(maps_, extent, [&](const Extent& part, int protection) {
+    const Range pages = part.pages;
+    const bool locked = is_locked(pages);
+    if (!alone || is_running_on(pages) || !copy_back(part) || !unpark(part, protection)) {
+      map_privately(pages, pages.begin, protection);
+      left_file = false;
+    }
+    if (locked) sys(SYS_mlock, pages.begin, pages.size());
+    found += pages.size();
+  });
+  sys(SYS_munmap, extent.parked_at, extent.pages.size());
+  if (found < extent.pages.size() && reclaim_strays(extent.pages)) left_file = false;
+  if (!still_mapped(extent.pages)) os::discard(file_, extent.pages);
+  return left_file;
+}
+
+void PageMover::copy_for_child(const Extent& extent) const {
+  for_each_mapped(maps_, extent, [&](const Extent& part, int /*protection*/) {
+    copy_back(part);
+    // The child runs some of libc before it can adopt the copy.
+    sys(SYS_madvise, part.pages.begin, part.pages.size(), MADV_DOFORK);
+  });
+}
+
+void PageMover::adopt_copy(const Extent& extent) const {
+  const os::Fd own_maps(os::open_raw("/proc/self/maps", O_RDONLY));
+  for_each_mapped(os::MemoryMap(own_maps.get()), extent,
+                  [](const Extent& part, int protection) { unpark(part, protection); });
+}
+
+void PageMover::drop_copy(const Extent& extent) const {
+  for_each_mapped(maps_, extent, [](const Extent& part, int /*protection*/) {
+    sys(SYS_madvise, part.pages.begin, part.pages.size(), MADV_DONTFORK);
+  });
+  sys(SYS_madvise, extent.parked_at, extent.pages.size(), MADV_DONTNEED);
 }
 
 void PageMover::map_privately(Range pages, uint64_t offset, int protection) const {
@@ -176,16 +214,19 @@ void PageMover::map_privately(Range pages, uint64_t offset, int protection) cons
 }
 
 /// Missing pages have usually been unmapped, but a raw mremap() may have taken them elsewhere.
-void PageMover::reclaim_strays(Range offsets) const {
+bool PageMover::reclaim_strays(Range offsets) const {
+  bool found = false;
   maps_.for_each(os::kAllAddresses, [&](const os::Area& area) {
     const Range mapped{area.offset, area.offset + area.range.size()};
     const bool window = mapped == mapped.rounded_out(nic::Peers::kWindowBytes);
     if (area.file == file_id_ && area.shared && !is_moved(area) && !window &&
         mapped.overlaps(offsets)) {
       map_privately(area.range, area.offset, area.protection);
+      found = true;
     }
     return true;
   });
+  return found;
 }
 
 /// True only if the process ran out of mappings on the way back. Its data then stays where it is.

@@ -25,7 +25,12 @@ struct Extent {
 /// and its remapping it writes to nothing but its own stack.
 class PageMover {
  public:
-  PageMover(int file, int maps) : file_(file), file_id_(os::FileId::of(file)), maps_(maps) {}
+  PageMover(int file, int maps)
+      : file_(file),
+        file_id_(os::FileId::of(file)),
+        maps_fd_(maps),
+        maps_id_(os::FileId::of(maps)),
+        maps_(maps) {}
 
   const os::MemoryMap& maps() const { return maps_; }
   os::FileId file_id() const { return file_id_; }
@@ -33,25 +38,36 @@ class PageMover {
     return area.file == file_id_ && area.shared && area.offset == area.range.begin;
   }
 
+  /// Whether something else depends on the very pages that are mapped now, so that none may move
+  /// in either direction.
+  bool pages_are_held() const;
+
   /// Moves as much from the start of `pages` as lies in one area, if that is safe.
   std::optional<Extent> move_out(os::Range pages, const ThreadFreezer& frozen) const;
 
-  /// Makes whatever is still mapped of an extent private again. This loses no store even if the
-  /// freezer has failed, but the pages are then a private mapping of the file, not anonymous.
-  void move_back(const Extent& extent, const ThreadFreezer& frozen) const;
+  /// Makes whatever is still mapped of an extent private again, and returns whether it has left the
+  /// file. Unless this thread runs `alone`, it becomes a private mapping of the file instead.
+  bool move_back(const Extent& extent, bool alone) const;
+
+  // For a fork() that has to leave an extent where it is: the child gets a copy made beforehand.
+  void copy_for_child(const Extent& extent) const;
+  void adopt_copy(const Extent& extent) const;
+  void drop_copy(const Extent& extent) const;
 
  private:
-  bool file_is_usable() const;
+  using PartVisitor = os::FunctionRef<void(const Extent& part, int protection)>;
+  void for_each_mapped(const os::MemoryMap& maps, const Extent& extent, PartVisitor visit) const;
+  bool has_descriptors() const;
   bool copy_out(os::Range pages, bool all) const;
-  bool copy_back(os::Range offsets, uint64_t to, bool all) const;
-  bool swap_in(const Extent& extent) const;
-  bool unpark(const Extent& extent, int protection) const;
+  bool copy_back(const Extent& extent) const;
   void map_privately(os::Range pages, uint64_t offset, int protection) const;
-  void reclaim_strays(os::Range offsets) const;
+  bool reclaim_strays(os::Range offsets) const;
   bool still_mapped(os::Range pages) const;
 
   int file_;
   os::FileId file_id_;
+  int maps_fd_;
+  os::FileId maps_id_;
   os::MemoryMap maps_;
 };
 

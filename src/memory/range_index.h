@@ -20,6 +20,12 @@ class RangeIndex {
   void insert(os::Range range, Id id) { entries_.insert(entry_for(range, id)); }
   void erase(os::Range range, Id id) { entries_.erase(entry_for(range, id)); }
 
+  bool overlaps(os::Range query) const {
+    bool found = false;
+    for_each_overlapping(query, [&](os::Range /*range*/, Id /*id*/) { return !(found = true); });
+    return found;
+  }
+
   /// Calls `visit(range, id)` until it returns false.
   template <class Visitor>
   void for_each_overlapping(os::Range query, Visitor visit) const {

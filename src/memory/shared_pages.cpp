@@ -45,7 +45,9 @@ union Global {
   ~Global() {}  // NOLINT(modernize-use-equals-default): that would be deleted in a union.
 
   struct {
-    std::mutex mutex;
+    /// The program's allocator takes this by way of madvise(), so its holder must not allocate.
+    std::mutex tables;
+    std::mutex agent;
     SharedPages* instance = nullptr;
     std::atomic<uint64_t> moved_begin{0};
     std::atomic<uint64_t> moved_end{0};
@@ -57,23 +59,32 @@ constinit Global global;
 constinit auto& process = global.state;
 
 Range pages_of(const nic::MemoryContext& context) {
-  return Range{context.location, context.location + context.length}.rounded_out();
+  // An implicit region's length would wrap.
+  constexpr uint64_t kBeyondAddresses = uint64_t{1} << 62;
+  const uint64_t begin = std::min(context.location, kBeyondAddresses);
+  return Range{begin, begin + std::min(context.length, kBeyondAddresses)}.rounded_out();
+}
+
+[[noreturn]] void refuse_range() {
+  fail(EFAULT, "the range is not all mapped with the access that the region asks for");
 }
 
 }  // namespace
 
 SharedPages::SharedPages(nic::HostMemory& memory, int file, int maps, RouteChoice choice)
     : memory_(memory), mover_(file, maps), choice_(choice), pool_({0, 64U << 10}, &process.pages) {
-  const std::lock_guard guard(lock());
+  const std::lock_guard guard(process.tables);
   process.instance = this;
 }
 
 SharedPages::~SharedPages() {
-  const std::lock_guard guard(lock());
-  if (process.instance == this) process.instance = nullptr;
+  const std::lock_guard guard(process.tables);
+  if (process.instance != this) return;
+  move_back(os::kAllAddresses, Force::kYes);
+  process.instance = nullptr;
 }
 
-std::mutex& SharedPages::lock() { return process.mutex; }
+std::mutex& SharedPages::lock() { return process.agent; }
 
 SharedPages::Survey SharedPages::classify(const nic::MemoryContext& context) const {
   if ((context.access & IBV_ACCESS_ON_DEMAND) != 0 || context.length == 0) {
@@ -81,26 +92,33 @@ SharedPages::Survey SharedPages::classify(const nic::MemoryContext& context) con
   }
   const int needed = (context.access & IBV_ACCESS_LOCAL_WRITE) != 0 ? PROT_WRITE : PROT_READ;
   Survey survey;
-  const bool mapped = mover_.maps().covers(pages_of(context), [&](const os::Area& area) {
+  survey.accessible = mover_.maps().covers(pages_of(context), [&](const os::Area& area) {
     const bool moved = mover_.is_moved(area);
     survey.movable &= moved || is_ordinary(area, mover_.file_id());
     survey.all_moved &= moved;
     survey.main_stack &= is_main_stack(area);
     return (area.protection & needed) != 0;
   });
-  require(mapped, "the range is not all mapped with the access that the region asks for", EFAULT);
   return survey;
 }
 
+void SharedPages::check(const nic::MemoryContext& context) const {
+  if (!classify(context).accessible) refuse_range();
+}
+
 void SharedPages::add(ContextId id, nic::MemoryContext context) {
-  const std::lock_guard guard(lock());
+  std::unique_lock guard(process.tables);
   const Range pages = pages_of(context);
   const Survey survey = classify(context);
+  if (!survey.accessible) {
+    guard.unlock();
+    refuse_range();
+  }
   State state = State::kUnmovable;
   if (survey.all_moved && extents_.first_gap(pages).empty()) {
     state = State::kShared;
     context.route = Route::kShared;
-  } else if (survey.movable && choice_ != RouteChoice::kKernel) {
+  } else if (survey.movable && choice_ != RouteChoice::kKernel && !retired_.overlaps(pages)) {
     state = State::kMovable;
   } else if ((context.access & IBV_ACCESS_ON_DEMAND) != 0) {
     context.route = Route::kOnDemand;
@@ -125,13 +143,17 @@ void SharedPages::add(ContextId id, nic::MemoryContext context) {
 }
 
 void SharedPages::remove(ContextId id) {
-  const std::lock_guard guard(lock());
+  const std::lock_guard guard(process.tables);
   const Range pages = registrations_.extract(id).mapped().pages;
   std::erase(new_, id);
   if (pages.empty()) return;
   index_.erase(pages, id);
-  if (extents_.first_in(pages) == nullptr) return;
-  for (const Range unneeded : unneeded_in(pages)) move_back(unneeded);
+  if (!has_leftovers_ && extents_.first_in(pages) == nullptr) return;
+  if (has_leftovers_ && mover_.pages_are_held()) return;
+  const Range suspects = std::exchange(has_leftovers_, false) ? extents_.envelope() : pages;
+  for (const Range unneeded : unneeded_in(suspects)) {
+    if (!move_back(unneeded, Force::kNo)) return;
+  }
 }
 
 /// The parts of `pages` that no region on the shared route covers.
@@ -154,22 +176,24 @@ SharedPages::Ranges SharedPages::unneeded_in(Range pages) {
 }
 
 bool SharedPages::share(ContextId id) {
-  const std::lock_guard guard(lock());
+  const std::lock_guard guard(process.tables);
   const Outcome outcome = move_region(id);
   if (outcome == Outcome::kDone || outcome == Outcome::kUnsafe) return true;
   memory_.coherence.guard(id).live = 0;
-  if (outcome == Outcome::kLater || ThreadFreezer::count_program_threads() != 1) return true;
+  if (outcome == Outcome::kLater || ThreadFreezer::count_threads_except(agent_) != 1) {
+    return true;
+  }
   if (deferred_.size() < kRegionsAtConnect) deferred_.push_back(id);
   return false;
 }
 
 void SharedPages::share_deferred() {
-  const std::lock_guard guard(lock());
+  const std::lock_guard guard(process.tables);
   for (const ContextId id : std::exchange(deferred_, Ids(&pool_))) move_region(id);
 }
 
 void SharedPages::share_new() {
-  const std::lock_guard guard(lock());
+  const std::lock_guard guard(process.tables);
   uint64_t budget = kBytesAtConnect;
   for (const ContextId id : std::exchange(new_, Ids(&pool_))) {
     const uint64_t bytes = registrations_[id].pages.size();
@@ -181,15 +205,17 @@ void SharedPages::share_new() {
 
 SharedPages::Outcome SharedPages::move_region(ContextId id) {
   const auto found = registrations_.find(id);
-  if (found == registrations_.end() || found->second.state != State::kMovable)
+  if (found == registrations_.end() || found->second.state != State::kMovable) {
     return Outcome::kDone;
+  }
   const Range own = found->second.pages;
+  if (extents_.size() >= kMaxExtents && !extents_.first_gap(own).empty()) return Outcome::kLater;
   if (os::Clock::now() < next_freeze_ && ThreadFreezer::needs_tracer(agent_)) {
     return Outcome::kCannotFreeze;
   }
   // A neighbour that cannot move must not hold this region back.
   for (const Range pages : {with_small_neighbours(own), own}) {
-    drop_replaced(pages);
+    if (!drop_replaced(pages)) return Outcome::kUnsafe;
     Outcome outcome = Outcome::kDone;
     for (Range gap; outcome == Outcome::kDone && !(gap = extents_.first_gap(pages)).empty();) {
       outcome = move_first_of({gap.begin, std::min(gap.end, gap.begin + kStepBytes)});
@@ -209,19 +235,22 @@ SharedPages::Outcome SharedPages::move_region(ContextId id) {
 
 SharedPages::Outcome SharedPages::move_first_of(Range pages) {
   if (extents_.size() >= kMaxExtents) return Outcome::kLater;
+  if (retired_.overlaps(pages)) return Outcome::kUnsafe;
   // A slow-route write during the move would be lost, whichever region it came through.
   const Ids regions = regions_over(pages);
   const nic::Clear clear(memory_.coherence, regions, os::Clock::now() + 20ms);
   if (!clear) return Outcome::kLater;
   std::optional<Extent> extent;
   {
-    const ThreadFreezer frozen(agent_);
-    if (!frozen) {
+    const Standstill still = stand_still(Standstill::Purpose::kMoveOut);
+    if (!still.frozen()) {
       next_freeze_ = os::Clock::now() + 1s;
       return Outcome::kCannotFreeze;
     }
-    if (process.calls_in_progress != 0) return Outcome::kLater;
-    extent = mover_.move_out(pages, frozen);
+    if (process.calls_in_progress != 0 || !still.excludes_other_processes()) {
+      return Outcome::kLater;
+    }
+    extent = mover_.move_out(pages, still.frozen());
     if (!extent) return Outcome::kUnsafe;
     process.moved_begin = 0;
     process.moved_end = os::kAllAddresses.end;
@@ -230,7 +259,9 @@ SharedPages::Outcome SharedPages::move_first_of(Range pages) {
   publish_envelope();
   for (const ContextId id : regions) {
     const Registration& region = registrations_[id];
-    if (region.state == State::kMovable && extents_.first_gap(region.pages).empty()) {
+    if (region.state != State::kMovable || !extents_.first_gap(region.pages).empty()) continue;
+    // The program may have replaced the pages of an older extent.
+    if ((region.pages & extent->pages) == region.pages || is_all_moved(region.pages)) {
       set_route(id, State::kShared);
     }
   }
@@ -257,30 +288,50 @@ Range SharedPages::with_small_neighbours(Range pages) {
   return run;
 }
 
-/// Forgets extents that the program has unmapped while they were registered.
-void SharedPages::drop_replaced(Range pages) {
-  while (const Extent* extent = extents_.first_in(pages)) {
-    const Range part = extent->pages & pages;
-    const auto moved = [&](const os::Area& area) { return mover_.is_moved(area); };
-    if (!mover_.maps().covers(part, moved)) move_back(part);
-    pages.begin = part.end;
-  }
+bool SharedPages::is_all_moved(Range pages) const {
+  return mover_.maps().covers(pages, [&](const os::Area& area) { return mover_.is_moved(area); });
 }
 
-void SharedPages::move_back(Range range) {
-  while (const Extent* whole = extents_.first_in(range)) {
+/// Forgets extents that the program has unmapped while they were registered.
+bool SharedPages::drop_replaced(Range pages) {
+  while (const Extent* extent = extents_.first_in(pages)) {
+    const Range part = extent->pages & pages;
+    if (!is_all_moved(part) && !move_back(part, Force::kNo)) return false;
+    pages.begin = part.end;
+  }
+  return true;
+}
+
+bool SharedPages::move_back(Range range, Force force) {
+  bool moved = true;
+  for (const Extent* whole = nullptr; moved && (whole = extents_.first_in(range)) != nullptr;) {
     // Cutting a piece out of an extent makes two of it.
     const bool may_cut = extents_.size() < kMaxExtents;
-    const Extent extent = may_cut ? whole->part(whole->pages & range) : *whole;
-    const Ids regions = regions_over(extent.pages);
-    const nic::Clear clear(memory_.coherence, regions);
-    mover_.move_back(extent, ThreadFreezer(agent_));
-    extents_.remove(extent.pages);
-    for (const ContextId id : regions) {
-      if (registrations_[id].state == State::kShared) set_route(id, State::kMovable);
-    }
+    moved = move_extent_back(whole->part(may_cut ? whole->pages & range : whole->pages), force);
   }
+  has_leftovers_ |= !moved;
   publish_envelope();
+  return moved;
+}
+
+bool SharedPages::move_extent_back(const Extent& extent, Force force) {
+  const Ids regions = regions_over(extent.pages);
+  const nic::Clear clear(memory_.coherence, regions);
+  bool left_file = false;
+  if (force == Force::kYes && uses_userfaultfd()) {
+    // Its reader has to keep running.
+    left_file = mover_.move_back(extent, false);
+  } else {
+    const Standstill still = stand_still(Standstill::Purpose::kMoveBack);
+    if (force == Force::kNo && mover_.pages_are_held()) return false;
+    left_file = mover_.move_back(extent, static_cast<bool>(still.frozen()));
+  }
+  extents_.remove(extent.pages);
+  if (!left_file) retired_.insert(extent.pages, true);
+  for (const ContextId id : regions) {
+    if (registrations_[id].state == State::kShared) set_route(id, State::kMovable);
+  }
+  return true;
 }
 
 SharedPages::Ids SharedPages::regions_over(Range pages) {
@@ -313,22 +364,31 @@ long SharedPages::with_private_pages(Range range, os::FunctionRef<long()> call) 
   --process.calls_in_progress;
   if (!near_moved) return result;
 
-  const std::lock_guard guard(lock());
-  if (process.instance != nullptr) process.instance->move_back(range.rounded_out());
+  const std::lock_guard guard(process.tables);
+  if (process.instance != nullptr) process.instance->move_back(range.rounded_out(), Force::kYes);
   return call();
 }
 
 void SharedPages::before_fork() {
-  lock().lock();
-  if (process.instance != nullptr) process.instance->move_back(os::kAllAddresses);
+  process.tables.lock();
+  SharedPages* self = process.instance;
+  if (self == nullptr || self->move_back(os::kAllAddresses, Force::kNo)) return;
+  self->extents_.for_each([&](const Extent& extent) { self->mover_.copy_for_child(extent); });
 }
 
 void SharedPages::after_fork(bool in_child) {
+  if (const SharedPages* self = process.instance) {
+    self->extents_.for_each([&](const Extent& extent) {
+      in_child ? self->mover_.adopt_copy(extent) : self->mover_.drop_copy(extent);
+    });
+  }
   if (in_child) {
     process.instance = nullptr;
     process.calls_in_progress = 0;
+    // The agent may have held it, and has not come along.
+    std::construct_at(&process.agent);
   }
-  lock().unlock();
+  process.tables.unlock();
 }
 
 }  // namespace verbatim::memory

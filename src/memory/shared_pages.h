@@ -6,6 +6,7 @@
 #include "memory/extents.h"
 #include "memory/range_index.h"
 #include "memory/route_choice.h"
+#include "memory/standstill.h"
 #include "nic/host_memory.h"
 
 namespace verbatim::memory {
@@ -24,7 +25,7 @@ class SharedPages {
   /// Checks a new region's memory, chooses its route and publishes its context.
   void add(nic::ContextId id, nic::MemoryContext context);
   /// Throws EFAULT unless add() would accept this context.
-  void check(const nic::MemoryContext& context) const { classify(context); }
+  void check(const nic::MemoryContext& context) const;
   /// Call this once the context has been withdrawn.
   void remove(nic::ContextId id);
 
@@ -35,7 +36,7 @@ class SharedPages {
   /// Moves the regions registered since the last call, as far as that is quick.
   void share_new();
 
-  /// Held for every move. It lives outside the heap, whose pages may be the ones that are moving.
+  /// Keeps moves away while the agent works. It lives outside the heap, which may be moving.
   static std::mutex& lock();
   /// Runs a call that needs the program's own kind of pages in `range`, such as madvise().
   static long with_private_pages(os::Range range, os::FunctionRef<long()> call);
@@ -55,6 +56,7 @@ class SharedPages {
     bool movable = true;
     bool all_moved = true;
     bool main_stack = true;
+    bool accessible = true;
   };
   Survey classify(const nic::MemoryContext& context) const;
 
@@ -62,8 +64,14 @@ class SharedPages {
   Outcome move_region(nic::ContextId id);
   Outcome move_first_of(os::Range pages);
   os::Range with_small_neighbours(os::Range pages);
-  void move_back(os::Range range);
-  void drop_replaced(os::Range pages);
+  bool is_all_moved(os::Range pages) const;
+
+  /// Whether pages come back even though something else holds them, as the caller needs.
+  enum class Force : bool { kNo, kYes };
+  bool move_back(os::Range range, Force force);
+  bool move_extent_back(const Extent& extent, Force force);
+  bool drop_replaced(os::Range pages);
+  Standstill stand_still(Standstill::Purpose purpose) const { return {{agent_, lock()}, purpose}; }
   Ranges unneeded_in(os::Range pages);
   Ids regions_over(os::Range pages);
   void set_route(nic::ContextId id, State state);
@@ -74,12 +82,16 @@ class SharedPages {
   RouteChoice choice_;
   pid_t agent_ = 0;
   os::Time next_freeze_{};
+  /// Whether some pages that no region needs could not come back yet.
+  bool has_leftovers_ = false;
 
   /// Not malloc: the program's allocator calls madvise(), and may hold its locks when it does.
   std::pmr::unsynchronized_pool_resource pool_;
   std::pmr::unordered_map<nic::ContextId, Registration> registrations_{&pool_};
   RangeIndex<nic::ContextId> index_{&pool_};
   Extents extents_{&pool_};
+  /// Parts of the file that a private mapping may still show through. They must stay empty.
+  RangeIndex<bool> retired_{&pool_};
   Ids new_{&pool_};
   Ids deferred_{&pool_};
 };

@@ -1,15 +1,16 @@
 #include "memory/thread_freezer.h"
 
-#include <dirent.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <array>
 
 #include "memory/interrupted_call.h"
+#include "os/folder.h"
 #include "os/waiting.h"
 
 /// glibc's clone(), under the name that sanitizers do not intercept.
@@ -20,7 +21,6 @@ namespace {
 
 using os::sys;
 
-constexpr std::chrono::milliseconds kPatience{200};
 constexpr std::chrono::milliseconds kCheckInterval{5};
 
 int64_t now_ns() {
@@ -35,6 +35,15 @@ size_t count_threads(int folder, const char* path) {
   return sys(SYS_newfstatat, folder, path, &status, 0) == 0 ? status.st_nlink - 2 : 0;
 }
 
+bool exists(pid_t process, pid_t tid) { return sys(SYS_tgkill, process, tid, 0) == 0; }
+
+/// A thread is listed for a while after it has let go of its memory, and the first one for ever.
+bool has_exited(int task_folder, const char* name) {
+  const os::Fd thread(sys(SYS_openat, task_folder, name, O_PATH | O_CLOEXEC));
+  char first = 0;
+  return sys(SYS_readlinkat, thread.get(), "exe", &first, 1) == -ENOENT;
+}
+
 }  // namespace
 
 /// The tracing process. It shares the caller's thread-local storage, so it calls nothing in libc.
@@ -47,6 +56,7 @@ struct ThreadFreezer::Tracer {
   pid_t spared;
   int task_folder;
   bool asked_leave;
+  bool leader_has_exited;
   int64_t deadline;
   size_t count;
   std::array<FrozenThread, 1U << 15> threads;
@@ -55,8 +65,10 @@ struct ThreadFreezer::Tracer {
   static int main(void* self) {
     sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
     Tracer& tracer = *static_cast<Tracer*>(self);
-    if (sys(SYS_getppid) != tracer.process) return 0;
-    tracer.deadline = now_ns() + os::Duration(kPatience).count();
+    if (sys(SYS_getppid) != tracer.process || !exists(tracer.process, tracer.caller)) return 0;
+    // A sandbox may kill us for trying ptrace. This limit also stops a piped core dump.
+    const rlimit no_core{1, 1};
+    sys(SYS_setrlimit, RLIMIT_CORE, &no_core);
     tracer.report(tracer.freeze_all() ? Stage::kFrozen : Stage::kFailed);
     for (size_t i = 0; i < tracer.count; ++i) {
       sys(SYS_ptrace, PTRACE_DETACH, tracer.threads[i].tid, 0, tracer.threads[i].signal);
@@ -68,55 +80,48 @@ struct ThreadFreezer::Tracer {
   void report(Stage news) {
     stage = news;
     os::futex_wake(stage);
-    while (stage == news) os::futex_wait(stage, news, kPatience);
+    while (stage == news) os::futex_wait(stage, news, std::chrono::seconds(1));
   }
 
   /// Threads can start threads until they stop, so it takes rounds.
   bool freeze_all() {
-    const size_t exempt = caller == spared ? 1 : 2;
-    while (count_threads(task_folder, ".") != count + exempt) {
+    while (!all_are_frozen()) {
       const size_t first_new = count;
-      bool going = interrupt_listed();
+      bool going = os::for_each_numbered(task_folder, [&](const char* name, pid_t tid) {
+        return !is_new_thread(tid) || interrupt(name, tid);
+      });
       for (size_t i = count; i > first_new; --i) going = await_stop(i - 1) && going;
       if (!going || now_ns() > deadline) return false;
     }
     return true;
   }
 
-  bool interrupt_listed() {
-    alignas(dirent64) std::array<char, 4096> entries;
-    sys(SYS_lseek, task_folder, 0, SEEK_SET);
-    for (long size = 0;
-         (size = sys(SYS_getdents64, task_folder, entries.data(), entries.size())) > 0;) {
-      for (long offset = 0; offset < size;) {
-        const auto& entry = reinterpret_cast<const dirent64&>(entries[offset]);
-        offset += entry.d_reclen;
-        pid_t tid = 0;
-        for (const char* digit = entry.d_name; *digit >= '0'; ++digit)
-          tid = tid * 10 + *digit - '0';
-        if (is_new_thread(tid) && !interrupt(tid)) return false;
-      }
-    }
-    return true;
+  bool all_are_frozen() const {
+    const size_t listed = count_threads(task_folder, ".");
+    const bool spares = spared != caller && exists(process, spared);
+    return listed == count + 1 + (spares ? 1 : 0) + (leader_has_exited ? 1 : 0);
   }
 
   bool is_new_thread(pid_t tid) const {
     const auto same = [&](const FrozenThread& thread) { return thread.tid == tid; };
     // The last check matters where /proc belongs to another pid namespace.
-    return tid != 0 && tid != caller && tid != spared &&
-           std::none_of(threads.begin(), threads.begin() + count, same) &&
-           sys(SYS_tgkill, process, tid, 0) == 0;
+    return tid != caller && tid != spared &&
+           std::none_of(threads.begin(), threads.begin() + count, same) && exists(process, tid);
   }
 
-  bool interrupt(pid_t tid) {
+  bool interrupt(const char* name, pid_t tid) {
     if (count == threads.size()) return false;
     long result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
+    if (result < 0 && (has_exited(task_folder, name) || !exists(process, tid))) {
+      leader_has_exited |= tid == process;
+      sys(SYS_sched_yield);
+      return true;
+    }
     if (result == -EPERM && !std::exchange(asked_leave, true)) {
       report(Stage::kNeedsLeave);
       result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
     }
-    // A thread that is exiting refuses too, and is gone by the next round.
-    if (result < 0) return sys(SYS_sched_yield) == 0 && sys(SYS_tgkill, process, tid, 0) != 0;
+    if (result < 0) return false;
     threads[count++] = {tid, 0, 0, 0};
     sys(SYS_ptrace, PTRACE_INTERRUPT, tid, 0, 0);
     return true;
@@ -146,23 +151,24 @@ struct ThreadFreezer::Tracer {
   }
 };
 
-size_t ThreadFreezer::count_program_threads() {
-  return count_threads(AT_FDCWD, "/proc/self/task") - 1;
+size_t ThreadFreezer::count_threads_except(pid_t spared) {
+  const size_t listed = count_threads(AT_FDCWD, "/proc/self/task");
+  return listed - (exists(static_cast<pid_t>(sys(SYS_getpid)), spared) ? 1 : 0);
 }
 
 bool ThreadFreezer::needs_tracer(pid_t spared) {
-  return count_program_threads() != (sys(SYS_gettid) == spared ? 0 : 1);
+  return count_threads_except(spared) != (sys(SYS_gettid) == spared ? 0 : 1);
 }
 
-ThreadFreezer::ThreadFreezer(pid_t spared) {
+ThreadFreezer::ThreadFreezer(pid_t spared, os::Duration patience) {
   try {
-    frozen_ = !needs_tracer(spared) || run_tracer(spared);
+    frozen_ = !needs_tracer(spared) || run_tracer(spared, patience);
   } catch (const Error&) {
     // No memory for a tracer is one more way not to have one.
   }
 }
 
-bool ThreadFreezer::run_tracer(pid_t spared) {
+bool ThreadFreezer::run_tracer(pid_t spared, os::Duration patience) {
   using Stage = Tracer::Stage;
   const os::Fd task_folder(os::open_raw("/proc/self/task", O_RDONLY | O_DIRECTORY));
   if (!task_folder) return false;
@@ -171,6 +177,7 @@ bool ThreadFreezer::run_tracer(pid_t spared) {
   tracer_->process = static_cast<pid_t>(sys(SYS_getpid));
   tracer_->caller = static_cast<pid_t>(sys(SYS_gettid));
   tracer_->spared = spared;
+  tracer_->deadline = now_ns() + patience.count();
   tracer_->task_folder = task_folder.get();
   // With no exit signal, the program gets no SIGCHLD and its wait() calls do not see this child.
   tracer_pid_ = __clone(&Tracer::main, tracer_->stack.end(),

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "os/clock.h"
 #include "os/mapping.h"
 #include "os/signals.h"
 
@@ -22,8 +23,8 @@ struct FrozenThread {
 /// memory stops them with ptrace. Meanwhile the caller must not allocate or take locks.
 class ThreadFreezer {
  public:
-  /// `spared` is a thread of ours that the caller keeps quiet in another way.
-  explicit ThreadFreezer(pid_t spared);
+  /// `spared` is a thread of ours that the caller keeps quiet in another way, or zero.
+  ThreadFreezer(pid_t spared, os::Duration patience);
   ThreadFreezer(const ThreadFreezer&) = delete;
   ~ThreadFreezer();
 
@@ -31,14 +32,13 @@ class ThreadFreezer {
   explicit operator bool() const { return frozen_; }
   std::span<const FrozenThread> threads() const;
 
-  /// Not counting the spared one.
-  static size_t count_program_threads();
+  static size_t count_threads_except(pid_t spared);
   static bool needs_tracer(pid_t spared);
 
  private:
   struct Tracer;
 
-  bool run_tracer(pid_t spared);
+  bool run_tracer(pid_t spared, os::Duration patience);
 
   os::SignalsBlocked signals_blocked_;
   os::Mapping memory_;
