@@ -25,7 +25,7 @@ bool is_pinning_file(std::string_view name) {
 bool is_userfaultfd(std::string_view name) { return name == "anon_inode:[userfaultfd]"; }
 
 /// It errs towards yes.
-bool has_descriptor(os::FunctionRef<bool(std::string_view name)> matches) {
+bool has_descriptor(bool (*matches)(std::string_view name)) {
   const os::Fd folder(os::open_raw("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY));
   return !os::for_each_numbered(folder.get(), [&](const char* entry, int /*fd*/) {
     std::array<char, 32> name;
