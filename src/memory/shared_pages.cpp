@@ -180,7 +180,7 @@ bool SharedPages::share(ContextId id) {
   const Outcome outcome = move_region(id);
   if (outcome == Outcome::kDone || outcome == Outcome::kUnsafe) return true;
   memory_.coherence.guard(id).live = 0;
-  if (outcome == Outcome::kLater || ThreadFreezer::count_threads_except(agent_) != 1) {
+  if (outcome == Outcome::kLater || ThreadFreezer::count_program_threads() != 1) {
     return true;
   }
   if (deferred_.size() < kRegionsAtConnect) deferred_.push_back(id);

@@ -151,13 +151,14 @@ struct ThreadFreezer::Tracer {
   }
 };
 
-size_t ThreadFreezer::count_threads_except(pid_t spared) {
-  const size_t listed = count_threads(AT_FDCWD, "/proc/self/task");
-  return listed - (exists(static_cast<pid_t>(sys(SYS_getpid)), spared) ? 1 : 0);
+size_t ThreadFreezer::count_program_threads() {
+  return count_threads(AT_FDCWD, "/proc/self/task") - 1;
 }
 
 bool ThreadFreezer::needs_tracer(pid_t spared) {
-  return count_threads_except(spared) != (sys(SYS_gettid) == spared ? 0 : 1);
+  const size_t others = count_program_threads();
+  const bool spares = spared != sys(SYS_gettid) && exists(sys(SYS_getpid), spared);
+  return others != (spares ? 1 : 0);
 }
 
 ThreadFreezer::ThreadFreezer(pid_t spared, os::Duration patience) {

@@ -32,7 +32,8 @@ class ThreadFreezer {
   explicit operator bool() const { return frozen_; }
   std::span<const FrozenThread> threads() const;
 
-  static size_t count_threads_except(pid_t spared);
+  /// Not counting the spared one, which must exist.
+  static size_t count_program_threads();
   static bool needs_tracer(pid_t spared);
 
  private:
