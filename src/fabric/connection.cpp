@@ -9,18 +9,18 @@ Connection::Connection(os::Fd socket) : socket_(std::move(socket)) {
   require(os::peer_is_this_user(socket_), "the fabric belongs to another user", EACCES);
 }
 
-bool Connection::send(const Request& request, int passed) {
-  const RequestMessage message{.request = request};
+bool Connection::send(const Request& request, int passed, bool wants_reply) {
+  const RequestMessage message{.request = request, .wants_reply = wants_reply};
   return os::send_message(socket_, std::as_bytes(std::span(&message, 1)), passed);
 }
 
-void Connection::tell(const Request& request) { send(request, -1); }
+void Connection::tell(const Request& request) { send(request, -1, false); }
 
 Connection::Answer Connection::ask(const Request& request, int passed) {
   const std::lock_guard lock(asking_);
   Answer answer;
   const auto reply = std::as_writable_bytes(std::span(&answer.reply, 1));
-  require(send(request, passed) && os::receive_message(socket_, reply, answer.passed) > 0,
+  require(send(request, passed, true) && os::receive_message(socket_, reply, answer.passed) > 0,
           "the fabric's broker has gone", ECONNRESET);
   require(answer.reply.build == kBuildId,
           "the fabric was started by an incompatible build of Verbatim; end its programs or "

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <mutex>
 
 #include "fabric/protocol.h"
@@ -22,11 +24,13 @@ class Connection {
   void tell(const Request& request);
 
   int fd() const { return socket_.get(); }
+  /// Wakes whoever polls for the connection's end. Nothing can be asked after this.
+  void hang_up_reading() const { os::sys(SYS_shutdown, fd(), SHUT_RD); }
   /// For a forked child, whose copy would hide its parent's death from the broker.
   void abandon() { socket_ = {}; }
 
  private:
-  bool send(const Request& request, int passed);
+  bool send(const Request& request, int passed, bool wants_reply);
 
   os::Fd socket_;
   std::mutex asking_;

@@ -8,7 +8,7 @@
 #include "fabric/subnet.h"
 #include "os/memory_map.h"
 
-/// What clients ask of the broker. A request is answered unless it says otherwise.
+/// What clients ask of the broker, or only tell it.
 namespace verbatim::fabric {
 
 /// A hash of the sources that define shared layouts. Builds that differ in it must not meet.
@@ -37,7 +37,6 @@ struct Attach {
 struct Offer {
   Handle handle;
 };
-/// Not answered.
 struct Withdraw {
   Handle handle;
 };
@@ -45,11 +44,11 @@ struct Fetch {
   ProcessId process;
   Handle handle;
 };
-/// Not answered: this QP has work that its owner may never come back for.
+/// This QP has work that its owner may never come back for.
 struct Watch {
   QpNumber qp;
 };
-/// Not answered: write this event when the pipe has room.
+/// Write this event when the pipe has room.
 struct PostEvent {
   ProcessId process;
   Handle pipe;
@@ -67,7 +66,6 @@ struct OpenDomain {
   bool create;
   bool exclusive;
 };
-/// Not answered.
 struct CloseDomain {
   os::FileId file;
 };
@@ -79,6 +77,7 @@ using Request = std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEv
 struct RequestMessage {
   uint64_t build = kBuildId;
   Request request;
+  bool wants_reply;
 };
 
 struct Reply {

@@ -97,6 +97,12 @@ struct Coherence {
     if (!readers_fence) os::global_barrier();
   }
 
+  /// The other half, for a store and a load outside a Pass.
+  void order_as_reader() {
+    if (readers_fence) [[unlikely]] readers_in_use.fetch_add(0);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
   template <class Predicate>
   bool anyone_pins(const Reader* except, Predicate matches) {
     return std::any_of(readers().begin(), readers().end(), [&](const Reader& reader) {

@@ -1,6 +1,7 @@
 #include "os/mapping.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 namespace verbatim::os {
 
@@ -27,8 +28,13 @@ Mapping::~Mapping() {
 }
 
 Fd create_memory_file(const char* name, uint64_t bytes) {
+  // Going past the limit would raise SIGXFSZ.
+  rlimit limit{};
+  sys(SYS_getrlimit, RLIMIT_FSIZE, &limit);
+  require(bytes <= limit.rlim_cur, "Verbatim's sparse memory files need `ulimit -f unlimited`",
+          EFBIG);
   Fd file(checked(sys(SYS_memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create a memfd"));
-  checked(sys(SYS_ftruncate, file.get(), bytes), "size a sparse memfd (see ulimit -f)");
+  checked(sys(SYS_ftruncate, file.get(), bytes), "size a memfd");
   checked(sys(SYS_fcntl, file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL), "seal a memfd");
   return file;
 }

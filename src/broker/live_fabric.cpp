@@ -1,0 +1,163 @@
+#include "broker/live_fabric.h"
+
+#include <filesystem>
+#include <random>
+
+#include "broker/sysfs.h"
+
+namespace verbatim::broker {
+namespace {
+
+using namespace std::chrono_literals;
+using fabric::AtomicLevel;
+using fabric::Handle;
+using fabric::ProcessId;
+
+nic::HostMemory& initialise(const os::Mapping& mapping, LinkLayer link) {
+  auto& memory = *mapping.as<nic::HostMemory>();
+  memory.keys = nic::KeyCodec(std::random_device()());
+  memory.subnet.link = link;
+  memory.coherence.readers_fence = !os::accept_global_barriers();
+  return memory;
+}
+
+}  // namespace
+
+LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer link)
+    : location_(std::move(location)),
+      file_(os::create_memory_file("verbatim-fabric", sizeof(nic::HostMemory))),
+      mapping_(os::Mapping::of_file(file_.get(), {0, sizeof(nic::HostMemory)})),
+      memory_(initialise(mapping_, link)),
+      descriptors_(loop),
+      domains_(memory_),
+      nic_(memory_, add_process(), *this),
+      reader_(*memory_.coherence.add_reader(nic_.self)),
+      watcher_(loop, nic_, reader_),
+      departure_timer_(loop, [this] { advance_departures(); }) {}
+
+LiveFabric::~LiveFabric() {
+  std::error_code ignored;
+  for (const auto& [name, id] : hosts_) std::filesystem::remove_all(location_.root_of(name), ignored);
+}
+
+void LiveFabric::serve(const fabric::Join& request, Member& /*member*/, Exchange& exchange) {
+  fabric::Subnet& subnet = memory_.subnet;
+  if (request.link.value_or(subnet.link) != subnet.link) {
+    fail(EBUSY, std::string("the fabric is running with --link ") +
+                    (subnet.link == LinkLayer::kRoce ? "roce" : "ib") +
+                    "; end its programs or choose another --fabric");
+  }
+  const std::string name = request.host.data();
+  if (!hosts_.contains(name)) {
+    const fabric::HostId id = subnet.add_host(request.atomics.value_or(AtomicLevel::kGlobal));
+    write_sysfs(location_.root_of(name), subnet, id, name);
+    hosts_[name] = id;
+  }
+  const AtomicLevel level = subnet[exchange.reply.host = hosts_[name]].atomics;
+  if (request.atomics.value_or(level) != level) {
+    fail(EBUSY, "host " + name + " is running with --atomics " +
+                    (level == AtomicLevel::kHca ? "hca" : "global") + "; choose another --host");
+  }
+}
+
+ProcessId LiveFabric::add_process() {
+  for (uint32_t tried = 0; tried < fabric::Processes::kMax; ++tried) {
+    const ProcessId id{++last_process_};
+    fabric::Process& place = memory_.processes[id];
+    if (id == ProcessId{} || place.id != ProcessId{}) continue;
+    std::construct_at(&place)->id = id;
+    return id;
+  }
+  fail(EUSERS, "4095 processes have the fabric's devices open already");
+}
+
+void LiveFabric::serve(const fabric::Attach& request, Member& member, Exchange& exchange) {
+  const auto host = hosts_.find(request.host.data());
+  require(host != hosts_.end(), "the fabric has no such host", ENODEV);
+  require(member.process == ProcessId{}, "the process has attached already");
+  member = {add_process(), host->second};
+  exchange.reply.process = member.process;
+  exchange.reply.host = member.host;
+  exchange.to_pass = file_.get();
+}
+
+void LiveFabric::serve(const fabric::Offer& request, Member& member, Exchange& exchange) {
+  descriptors_.add(member.process, request.handle, std::move(exchange.received));
+}
+
+void LiveFabric::serve(const fabric::Withdraw& request, Member& member, Exchange& /*exchange*/) {
+  descriptors_.remove(member.process, request.handle);
+}
+
+void LiveFabric::serve(const fabric::Fetch& request, Member& /*member*/, Exchange& exchange) {
+  const os::Fd* found = descriptors_.find(request.process, request.handle);
+  require(found != nullptr, "the process or its descriptor has gone", ESRCH);
+  exchange.to_pass = found->get();
+}
+
+os::Fd LiveFabric::fetch(ProcessId process, Handle handle) {
+  Member nobody;
+  Exchange exchange;
+  serve(fabric::Fetch{process, handle}, nobody, exchange);
+  return os::Fd(checked(os::sys(SYS_fcntl, exchange.to_pass, F_DUPFD_CLOEXEC, 0), "dup"));
+}
+
+void LiveFabric::serve(const fabric::Watch& request, Member& /*member*/, Exchange& /*exchange*/) {
+  watcher_.watch(request.qp);
+}
+
+void LiveFabric::serve(const fabric::PostEvent& request, Member& /*member*/,
+                       Exchange& /*exchange*/) {
+  descriptors_.post(request);
+}
+
+void LiveFabric::serve(const fabric::SetMembership& request, Member& /*member*/,
+                       Exchange& /*exchange*/) {
+  if (request.member) {
+    memory_.subnet.join(request.gid, request.lid, request.qp);
+  } else {
+    memory_.subnet.leave(request.gid, request.lid, request.qp);
+  }
+}
+
+void LiveFabric::serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange) {
+  exchange.reply.domain =
+      domains_.open(member.host, member.process, request, std::move(exchange.received));
+}
+
+void LiveFabric::serve(const fabric::CloseDomain& request, Member& member, Exchange& /*exchange*/) {
+  domains_.close(member.host, member.process, request.file);
+}
+
+void LiveFabric::remove(const Member& member) {
+  if (member.process == ProcessId{}) return;
+  departures_.try_emplace(member.process, nic_, reader_, watcher_, file_.get(), member.process);
+  departure_nap_ = 100us;
+  advance_departures();
+}
+
+void LiveFabric::advance_departures() {
+  for (auto next = departures_.begin(); next != departures_.end();) {
+    const auto current = next++;
+    if (!current->second.advance()) continue;
+    forget(current->first);
+    departures_.erase(current);
+  }
+  if (departures_.empty()) return;
+  departure_timer_.set_after(departure_nap_);
+  departure_nap_ = std::min<os::Duration>(2 * departure_nap_, 100ms);
+}
+
+void LiveFabric::forget(ProcessId process) {
+  // Peers may keep the file mapped for a long time yet.
+  if (const os::Fd* file = descriptors_.find(process, Handle::kFile)) {
+    os::discard(file->get(), {0, fabric::kMemoryFileBytes});
+  }
+  descriptors_.remove_all(process);
+  domains_.close_all(process);
+  memory_.processes[process].id = {};
+  ++memory_.processes.departures;
+  nic_.tidy();
+}
+
+}  // namespace verbatim::broker

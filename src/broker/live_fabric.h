@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+
+#include "broker/departure.h"
+#include "broker/descriptor_store.h"
+#include "broker/xrc_domains.h"
+#include "fabric/location.h"
+
+namespace verbatim::broker {
+
+/// One connection, as the fabric knows it. Only a process that has attached has ids.
+struct Member {
+  fabric::ProcessId process{};
+  fabric::HostId host{};
+};
+
+/// One request's descriptors and its reply.
+struct Exchange {
+  os::Fd received;
+  fabric::Reply reply;
+  int to_pass = -1;
+};
+
+/// A fabric from its first user to its last: the shared memory, its hosts and its processes.
+class LiveFabric : nic::BrokerPort {
+ public:
+  LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer link);
+  LiveFabric(const LiveFabric&) = delete;
+  ~LiveFabric() override;
+
+  /// Each of these throws its refusal.
+  void serve(const fabric::Join& request, Member& member, Exchange& exchange);
+  void serve(const fabric::Attach& request, Member& member, Exchange& exchange);
+  void serve(const fabric::Offer& request, Member& member, Exchange& exchange);
+  void serve(const fabric::Withdraw& request, Member& member, Exchange& exchange);
+  void serve(const fabric::Fetch& request, Member& member, Exchange& exchange);
+  void serve(const fabric::Watch& request, Member& member, Exchange& exchange);
+  void serve(const fabric::PostEvent& request, Member& member, Exchange& exchange);
+  void serve(const fabric::SetMembership& request, Member& member, Exchange& exchange);
+  void serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange);
+  void serve(const fabric::CloseDomain& request, Member& member, Exchange& exchange);
+
+  /// Call this when a member's connection has ended.
+  void remove(const Member& member);
+
+ private:
+  fabric::ProcessId add_process();
+  void advance_departures();
+  void forget(fabric::ProcessId process);
+
+  os::Fd fetch(fabric::ProcessId process, fabric::Handle handle) override;
+  void watch(QpNumber qp) override { watcher_.watch(qp); }
+  bool is_this_process() const override { return true; }
+  void post_later(const fabric::PostEvent& event) override { descriptors_.post(event); }
+
+  fabric::Location location_;
+  os::Fd file_;
+  os::Mapping mapping_;
+  nic::HostMemory& memory_;
+  std::map<std::string, fabric::HostId> hosts_;
+  uint32_t last_process_ = 0;
+
+  DescriptorStore descriptors_;
+  XrcDomains domains_;
+  nic::Nic nic_;
+  nic::Reader& reader_;
+  QpWatcher watcher_;
+  std::map<fabric::ProcessId, Departure> departures_;
+  os::Duration departure_nap_{};
+  EventLoop::Timer departure_timer_;
+};
+
+}  // namespace verbatim::broker

@@ -1,0 +1,141 @@
+#include "broker/server.h"
+
+#include <sys/epoll.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <filesystem>
+
+#include "broker/live_fabric.h"
+#include "broker/users.h"
+#include "os/unix_socket.h"
+
+namespace verbatim::broker {
+namespace {
+
+/// A child that is just calling exec has no environment to be found by.
+constexpr std::chrono::milliseconds kLinger{50};
+
+class Server {
+ public:
+  Server(const fabric::Location& location, os::Fd listener)
+      : location_(location),
+        listener_(std::move(listener)),
+        arrivals_(loop_, listener_.get(), EPOLLIN | EPOLLET, [this] { accept_all(); }),
+        users_(loop_, location, [this] { idle_check_.set_after(kLinger); }),
+        idle_check_(loop_, [this] { end_if_idle(); }) {
+    idle_check_.set_after(kLinger);
+  }
+
+  void run() { loop_.run(); }
+
+ private:
+  struct Client {
+    os::Fd socket;
+    std::optional<EventLoop::Watch> requests;
+    Member member;
+  };
+  using ClientPlace = std::list<Client>::iterator;
+
+  void accept_all() {
+    for (;;) {
+      os::Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!socket) return;
+      if (!os::peer_is_this_user(socket)) continue;
+      const auto client = clients_.emplace(clients_.end());
+      client->socket = std::move(socket);
+      client->requests.emplace(loop_, client->socket.get(), EPOLLIN,
+                               [this, client] { receive(client); });
+    }
+  }
+
+  void receive(ClientPlace client) {
+    fabric::RequestMessage message;
+    Exchange exchange;
+    const long size = os::receive_message(
+        client->socket, std::as_writable_bytes(std::span(&message, 1)), exchange.received);
+    if (size == -EAGAIN) return;
+    if (size <= 0) return drop(client);
+    // The reply's own build id tells a stranger why.
+    const bool understood = message.build == fabric::kBuildId && size == sizeof message;
+    try {
+      require(understood, "the request is from another build", EPROTO);
+      std::visit([&](const auto& request) { serve(request, client->member, exchange); },
+                 message.request);
+    } catch (const std::exception& error) {
+      const auto* ours = dynamic_cast<const Error*>(&error);
+      exchange.reply.error = ours != nullptr ? ours->code() : ENOMEM;
+      std::string_view(error.what()).copy(exchange.reply.cause.data(), sizeof(fabric::Reply::cause) - 1);
+    }
+    if (understood && !message.wants_reply) return;
+    os::send_message(client->socket, std::as_bytes(std::span(&exchange.reply, 1)), exchange.to_pass);
+  }
+
+  template <class Request>
+  void serve(const Request& request, Member& member, Exchange& exchange) {
+    require(fabric_.has_value(), "the fabric has ended", ENODEV);
+    fabric_->serve(request, member, exchange);
+  }
+
+  void serve(const fabric::Join& request, Member& member, Exchange& exchange) {
+    require(static_cast<bool>(exchange.received), "the broker has no free descriptor", EMFILE);
+    // Options must not depend on how soon one run follows another.
+    if (!fabric_ || !in_use()) {
+      fabric_.emplace(loop_, location_, request.link.value_or(LinkLayer::kInfiniBand));
+    }
+    fabric_->serve(request, member, exchange);
+    users_.add(std::move(exchange.received));
+  }
+
+  void drop(ClientPlace client) {
+    if (fabric_) fabric_->remove(client->member);
+    clients_.erase(client);
+    // Some may have been turned away for want of a descriptor.
+    accept_all();
+    if (clients_.empty()) idle_check_.set_after(kLinger);
+  }
+
+  bool in_use() {
+    const auto attached = [](Client& client) { return client.member.process != fabric::ProcessId{}; };
+    return std::any_of(clients_.begin(), clients_.end(), attached) || users_.any();
+  }
+
+  void end_if_idle() {
+    if (!clients_.empty() || users_.any()) return;
+    const os::Fd nobody_connects = lock_brokers(location_);
+    accept_all();
+    if (!clients_.empty()) return;
+    fabric_.reset();
+    std::filesystem::remove_all(location_.folder);
+    loop_.stop();
+  }
+
+  fabric::Location location_;
+  EventLoop loop_;
+  os::Fd listener_;
+  EventLoop::Watch arrivals_;
+  Users users_;
+  EventLoop::Timer idle_check_;
+  std::optional<LiveFabric> fabric_;
+  std::list<Client> clients_;
+};
+
+}  // namespace
+
+os::Fd lock_brokers(const fabric::Location& location) {
+  os::Fd folder = os::open_file(location.parent(), O_RDONLY | O_DIRECTORY);
+  checked(os::sys_retry(SYS_flock, folder.get(), LOCK_EX), "lock the runtime folder");
+  return folder;
+}
+
+void serve(const fabric::Location& location, os::Fd listener) {
+  // It holds several descriptors for each process.
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &descriptors);
+  Server(location, std::move(listener)).run();
+}
+
+}  // namespace verbatim::broker

@@ -1,0 +1,101 @@
+#include "driver/agent.h"
+
+#include <poll.h>
+
+#include "driver/driver.h"
+#include "nic/atomics.h"
+#include "os/signals.h"
+
+namespace verbatim::driver {
+namespace {
+
+/// How often it looks around when nothing could wake it.
+constexpr int kCheckMs = 50;
+
+}  // namespace
+
+Agent::Agent(Driver& driver) : driver_(driver), tasks_(driver.broker(), fabric::Handle::kAgent) {
+  const auto start = [](void* self) -> void* {
+    static_cast<Agent*>(self)->run();
+    return nullptr;
+  };
+  const os::SignalsBlocked inherited_by_the_thread;
+  if (const int error = pthread_create(&thread_, nullptr, start, this)) {
+    fail_to(error, "start a thread");
+  }
+  while (tid_ == 0) os::futex_wait(tid_, 0, std::chrono::seconds(1));
+  driver.pages().spare(tid_);
+}
+
+Agent::~Agent() {
+  stopping_ = true;
+  wake();
+  driver_.broker().hang_up_reading();
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  pthread_join(thread_, nullptr);
+  pthread_setcancelstate(cancellation, nullptr);
+}
+
+void Agent::main_thread_left() {
+  outlives_main_ = true;
+  wake();
+}
+
+void Agent::run() {
+  pthread_setname_np(pthread_self(), "verbatim");
+  const auto tid = static_cast<pid_t>(os::sys(SYS_gettid));
+  std::atomic<uint32_t>& liveness = driver_.memory().processes[driver_.self()].liveness.word;
+  liveness_entry_.next = &held_.list;
+  held_.list.next = &liveness_entry_;
+  held_.futex_offset =
+      reinterpret_cast<intptr_t>(&liveness) - reinterpret_cast<intptr_t>(&liveness_entry_);
+  if (os::sys(SYS_set_robust_list, &held_, sizeof held_) == 0) liveness = tid;
+  tid_ = tid;
+  os::futex_wake(tid_);
+
+  std::array<pollfd, 2> waits{{{tasks_.fd(), POLLIN, 0}, {driver_.broker().fd(), POLLRDHUP, 0}}};
+  auto& [tasks, broker] = waits;
+  // A main thread that has left stays in the count.
+  while (!outlives_main_ || memory::ThreadFreezer::count_program_threads() > 1) {
+    os::sys(SYS_poll, waits.data(), waits.size(), outlives_main_ || tasks.fd < 0 ? kCheckMs : -1);
+    if (stopping_) return;
+    if (broker.revents != 0) {
+      // The broker has died, or the program has closed our descriptors and may reuse their numbers.
+      if ((broker.revents & POLLNVAL) == 0) driver_.report_broker_gone();
+      tasks.fd = broker.fd = -1;
+    } else if (fabric::Event task{};
+               tasks.revents == POLLIN && os::sys(SYS_read, tasks.fd, &task, sizeof task) > 0) {
+      serve(task);
+    } else if (tasks.revents != 0) {
+      tasks.fd = -1;
+    }
+  }
+}
+
+void Agent::serve(fabric::Event task) {
+  try {
+    if (task.type == raw(nic::AgentTask::kRunAtomic)) {
+      run_atomic(QpNumber{task.subject});
+    } else if (task.type == raw(nic::AgentTask::kShareRegion) &&
+               !driver_.pages().share(nic::ContextId{task.subject})) {
+      driver_.defer_sharing();
+    }
+  } catch (const std::exception&) {
+    // Only a move can throw, and the region then stays on its slower route.
+  }
+}
+
+void Agent::run_atomic(QpNumber number) {
+  for (os::Backoff backoff; !stopping_; backoff.wait()) {
+    const std::lock_guard no_pages_move(memory::SharedPages::lock());
+    nic::Reader* reader = driver_.reader();
+    if (reader == nullptr) continue;
+    nic::Pipeline pipeline(driver_.nic(), *reader);
+    const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
+    if (qp) nic::serve_mailbox(pipeline, *qp);
+    if (!qp.busy) return;
+  }
+}
+
+}  // namespace verbatim::driver

@@ -1,0 +1,109 @@
+#include "driver/attributes.h"
+
+#include "fabric/identity.h"
+
+namespace verbatim::driver {
+namespace {
+
+constexpr uint32_t kCapabilities =
+    IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD |
+    IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+    IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+    IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+constexpr uint64_t kCanFlushGlobal = uint64_t{1} << 38;
+constexpr uint64_t kCanWriteAtomically = uint64_t{1} << 40;
+
+constexpr uint32_t kPagedMessages =
+    IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+constexpr uint32_t kPagedUnreliable = kPagedMessages | IBV_ODP_SUPPORT_WRITE;
+constexpr uint32_t kPagedReliable =
+    kPagedUnreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+
+/// Timestamps count nanoseconds.
+constexpr uint64_t kClockKilohertz = 1'000'000;
+/// Linux gives the loopback interface this index in every namespace.
+constexpr uint32_t kLoopbackIndex = 1;
+
+ibv_device_attr classic_attributes(const fabric::Host& host) {
+  ibv_device_attr device{};
+  std::string_view(fabric::kFirmwareVersion).copy(device.fw_ver, sizeof device.fw_ver - 1);
+  device.node_guid = device.sys_image_guid = htobe64(raw(host.guid));
+  device.max_mr_size = limits::kAddressEnd;
+  device.page_size_cap = ~(os::kPageBytes - 1);
+  device.vendor_id = fabric::kVendorId;
+  device.vendor_part_id = fabric::kPartId;
+  device.hw_ver = fabric::kHardwareVersion;
+  device.device_cap_flags = kCapabilities;
+  device.max_qp = limits::kQps;
+  device.max_qp_wr = device.max_srq_wr = limits::kQueueDepth;
+  device.max_sge = device.max_sge_rd = device.max_srq_sge = limits::kSges;
+  device.max_cq = limits::kCqs;
+  device.max_cqe = limits::kCqDepth;
+  device.max_mr = limits::kRegions;
+  device.max_pd = limits::kPds;
+  device.max_qp_rd_atom = device.max_qp_init_rd_atom = limits::kOutstandingReads;
+  device.max_res_rd_atom = limits::kOutstandingReads * limits::kQps;
+  device.atomic_cap = host.atomics == fabric::AtomicLevel::kHca ? IBV_ATOMIC_HCA : IBV_ATOMIC_GLOB;
+  device.max_mw = limits::kWindows;
+  device.max_mcast_grp = limits::kMulticastGroups;
+  device.max_mcast_qp_attach = limits::kGroupMembers;
+  device.max_total_mcast_qp_attach = limits::kMulticastGroups * limits::kGroupMembers;
+  device.max_ah = limits::kAddressHandles;
+  device.max_srq = limits::kSrqs;
+  device.max_pkeys = host.pkey_count;
+  device.local_ca_ack_delay = 12;
+  device.phys_port_cnt = 1;
+  return device;
+}
+
+}  // namespace
+
+ibv_device_attr_ex device_attributes(const Driver& driver) {
+  ibv_device_attr_ex device{};
+  device.orig_attr = classic_attributes(driver.host());
+  device.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                     {kPagedReliable, kPagedUnreliable, kPagedMessages}};
+  device.xrc_odp_caps = kPagedReliable;
+  device.completion_timestamp_mask = INT64_MAX;
+  device.hca_core_clock = kClockKilohertz;
+  device.device_cap_flags_ex = kCapabilities | kCanFlushGlobal | kCanWriteAtomically;
+  device.max_dm_size = limits::kDeviceMemoryBytes;
+  device.phys_port_cnt_ex = 1;
+  return device;
+}
+
+ibv_port_attr port_attributes(const Driver& driver, uint32_t port) {
+  check_port(port);
+  const fabric::Host& host = driver.host();
+  const bool roce = driver.link() == LinkLayer::kRoce;
+  ibv_port_attr attributes{};
+  attributes.state = IBV_PORT_ACTIVE;
+  attributes.max_mtu = attributes.active_mtu = IBV_MTU_4096;
+  attributes.gid_tbl_len = host.gid_count;
+  attributes.port_cap_flags =
+      IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_SYS_IMAGE_GUID_SUP);
+  attributes.max_msg_sz = limits::kMessageBytes;
+  attributes.bad_pkey_cntr = host.bad_pkeys;
+  attributes.qkey_viol_cntr = host.bad_qkeys;
+  attributes.pkey_tbl_len = host.pkey_count;
+  attributes.lid = raw(host.lid);
+  attributes.sm_lid = roce ? 0 : 1;
+  attributes.max_vl_num = 1;
+  attributes.subnet_timeout = roce ? 0 : 18;
+  attributes.active_width = fabric::kLinkWidth;
+  attributes.active_speed = fabric::kLinkSpeed;
+  attributes.phys_state = fabric::kPhysicalLinkUp;
+  attributes.link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+  attributes.flags = roce ? IBV_QPF_GRH_REQUIRED : 0;
+  return attributes;
+}
+
+ibv_gid_entry gid_entry(const Driver& driver, uint32_t port, uint32_t index) {
+  check_port(port);
+  require(index < driver.host().gid_count, "the GID index is beyond the port's table");
+  const bool roce = driver.link() == LinkLayer::kRoce;
+  return {driver.host().gids()[index].to_verbs(), index, port,
+          roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, roce ? kLoopbackIndex : 0};
+}
+
+}  // namespace verbatim::driver

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "driver/device_context.h"
+
+namespace verbatim::driver {
+
+/// Memory on the adapter, which a program reaches only by copying or through a region.
+class DeviceMemory : public ibv_dm, public Object {
+ public:
+  static constexpr Kind kKind = Kind::kDeviceMemory;
+
+  DeviceMemory(DeviceContext& device, const ibv_alloc_dm_attr& attributes);
+  ~DeviceMemory() override;
+
+  void* public_handle() override { return static_cast<ibv_dm*>(this); }
+
+  bool holds(uint64_t offset, uint64_t length) const {
+    return length <= length_ && offset <= length_ - length;
+  }
+  /// Throws EFAULT if they reach outside it.
+  std::byte* bytes(uint64_t offset, uint64_t length) const {
+    require(holds(offset, length), "the copy reaches outside the device memory", EFAULT);
+    return block_.data() + offset;
+  }
+  uint64_t file_offset() const { return block_.offset(); }
+
+ private:
+  static uint64_t block_bytes(const ibv_alloc_dm_attr& attributes);
+
+  uint64_t length_;
+  QueueHeap::Block block_;
+};
+
+}  // namespace verbatim::driver

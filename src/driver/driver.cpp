@@ -1,0 +1,117 @@
+#include "driver/driver.h"
+
+#include "driver/device_context.h"
+#include "driver/process.h"
+#include "os/unix_socket.h"
+
+namespace verbatim::driver {
+namespace {
+
+using fabric::Handle;
+
+std::atomic<uint64_t> last_driver_serial{0};
+
+}  // namespace
+
+Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes)
+    : serial_(++last_driver_serial),
+      endpoints_(os::Mapping::zeros(sizeof(void*) * nic::kQpContexts)),
+      broker_(os::connect_to(placement.fabric.socket())),
+      attachment_(attach(placement.host)),
+      file_(offer(Handle::kFile, os::create_memory_file("verbatim", fabric::kMemoryFileBytes))),
+      own_memory_(offer(Handle::kMemory, os::open_file("/proc/self/mem", O_RDWR))),
+      own_maps_(offer(Handle::kMaps, os::open_file("/proc/self/maps", O_RDONLY))),
+      nic_(memory(), self(), *this),
+      heap_(nic_.peers, self(), file_.get()),
+      qp_contexts_(ContextPool::for_qps(memory(), self())),
+      memory_contexts_(ContextPool::for_keys(memory(), self())),
+      pages_(memory(), file_.get(), own_maps_.get(), routes) {
+  require(memory().coherence.readers_fence || os::accept_global_barriers(),
+          "this process may not call membarrier(), which its fabric relies on", EPERM);
+  agent_.emplace(*this);
+}
+
+Driver::~Driver() {
+  // The broker empties the file of a process that has gone, but this one lives on.
+  broker_.tell(fabric::Withdraw{Handle::kFile});
+  os::discard(file_.get(), {fabric::kQueuesOffset, fabric::kMemoryFileBytes});
+}
+
+Driver::Attachment Driver::attach(const std::string& host) {
+  const auto [reply, file] = broker_.ask(fabric::Attach{fabric::to_name(host)});
+  require(static_cast<bool>(file), "the process has no free descriptor", EMFILE);
+  return {reply.process, reply.host,
+          os::Mapping::of_file(file.get(), {0, sizeof(nic::HostMemory)})};
+}
+
+os::Fd Driver::offer(Handle handle, os::Fd descriptor) {
+  broker_.ask(fabric::Offer{handle}, descriptor.get());
+  return descriptor;
+}
+
+os::Fd Driver::fetch(fabric::ProcessId process, Handle handle) {
+  if (process == self() && handle == Handle::kFile) return file_.duplicate();
+  if (process == self() && handle == Handle::kMemory) return own_memory_.duplicate();
+  os::Fd descriptor = broker_.ask(fabric::Fetch{process, handle}).passed;
+  require(static_cast<bool>(descriptor), "the process has no free descriptor", EMFILE);
+  return descriptor;
+}
+
+[[gnu::noinline, gnu::cold]] nic::Reader* Driver::enrol_thread() {
+  nic::Reader* reader = inherited_ ? nullptr : memory().coherence.add_reader(self());
+  if (reader != nullptr) {
+    this_thread = {serial_, reader};
+    notice_thread_exit();
+  }
+  return reader;
+}
+
+void Driver::thread_left() {
+  if (this_thread.driver == serial_) std::exchange(this_thread, {}).reader->owner = {};
+}
+
+[[gnu::noinline]] void Driver::catch_up(nic::Reader& reader) {
+  parked_.resume_some(nic_, reader);
+  if (!sharing_deferred_.load(std::memory_order_relaxed) || !sharing_deferred_.exchange(false)) {
+    return;
+  }
+  try {
+    pages_.share_deferred();
+  } catch (const std::exception&) {
+    // The regions stay on their slower route.
+  }
+}
+
+bool Driver::with_qp(QpNumber number,
+                     os::FunctionRef<void(nic::Pipeline&, const nic::QpView&)> use) {
+  constexpr std::chrono::milliseconds kPatience{100};
+  nic::Reader* self = reader();
+  bool found = false;
+  const auto settled = [&] {
+    nic::Pipeline pipeline(nic_, *self);
+    const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
+    if (qp) use(pipeline, *qp);
+    found = static_cast<bool>(qp);
+    return !qp.busy;
+  };
+  // The broker does whatever a QP still needs.
+  if (self == nullptr || !os::wait_until(os::Clock::now() + kPatience, settled)) watch(number);
+  return found;
+}
+
+void Driver::disown_after_fork() {
+  inherited_ = true;
+  this_thread = {};
+  broker_.abandon();
+}
+
+void Driver::report_broker_gone() {
+  const std::lock_guard no_pages_move(memory::SharedPages::lock());
+  Registry::instance().for_each(Kind::kContext, [&](Object& context) {
+    if (&context.driver() == this) {
+      static_cast<DeviceContext&>(context).events().post({IBV_EVENT_DEVICE_FATAL, 0});
+    }
+  });
+}
+
+}  // namespace verbatim::driver

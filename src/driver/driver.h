@@ -1,0 +1,118 @@
+#pragma once
+
+#include <shared_mutex>
+
+#include "driver/agent.h"
+#include "driver/context_pool.h"
+#include "driver/parked_qps.h"
+#include "driver/queue_heap.h"
+#include "driver/window_list.h"
+#include "fabric/location.h"
+#include "memory/shared_pages.h"
+
+namespace verbatim::driver {
+
+struct Endpoint;
+
+/// A thread's place among the NIC's readers, and the driver that it is for.
+struct ThreadReader {
+  uint64_t driver = 0;
+  nic::Reader* reader = nullptr;
+};
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadReader this_thread;
+
+/// A process's attachment to its fabric, shared by all the objects that it creates.
+class Driver : nic::BrokerPort {
+ public:
+  Driver(const fabric::Placement& placement, memory::RouteChoice routes);
+  Driver(const Driver&) = delete;
+  ~Driver() override;
+
+  fabric::Connection& broker() { return broker_; }
+  fabric::ProcessId self() const { return attachment_.process; }
+  fabric::HostId host_id() const { return attachment_.host; }
+  nic::HostMemory& memory() const { return *attachment_.memory.as<nic::HostMemory>(); }
+  fabric::Host& host() const { return memory().subnet[host_id()]; }
+  LinkLayer link() const { return memory().subnet.link; }
+
+  nic::Nic& nic() { return nic_; }
+  QueueHeap& heap() { return heap_; }
+  ContextPool& qp_contexts() { return qp_contexts_; }
+  ContextPool& memory_contexts() { return memory_contexts_; }
+  memory::SharedPages& pages() { return pages_; }
+  ParkedQps& parked() { return parked_; }
+  WindowList& windows() { return windows_; }
+  /// Held exclusively to move a queue, and shared to write its place into a context or take it out.
+  std::shared_mutex& placement() { return placement_; }
+  /// Whose completions carry this id.
+  Endpoint*& endpoint(nic::ContextId id) { return endpoints_.as<Endpoint*>()[raw(id)]; }
+  fabric::Handle new_handle() { return fabric::Handle{next_handle_++}; }
+  std::atomic<uint64_t>& device_memory_used() { return device_memory_used_; }
+
+  /// This thread's reader. Null in a forked child, where none of this driver's memory is mapped.
+  nic::Reader* reader() {
+    return this_thread.driver == serial_ ? this_thread.reader : enrol_thread();
+  }
+
+  /// Does the work that waits for the program to poll. Returns false where reader() is null.
+  bool attend() {
+    nic::Reader* self = reader();
+    if (self == nullptr) [[unlikely]] {
+      return false;
+    }
+    if (parked_.any() || sharing_deferred_.load(std::memory_order_relaxed)) [[unlikely]] {
+      catch_up(*self);
+    }
+    return true;
+  }
+
+  /// Runs `use` on a QP's pinned view, waiting out any change. Returns false if it is absent.
+  bool with_qp(QpNumber number, os::FunctionRef<void(nic::Pipeline&, const nic::QpView&)> use);
+
+  bool inherited() const { return inherited_; }
+  void disown_after_fork();
+  void thread_left();
+  void main_thread_left() { agent_->main_thread_left(); }
+  void defer_sharing() { sharing_deferred_ = true; }
+  void report_broker_gone();
+
+ private:
+  struct Attachment {
+    fabric::ProcessId process;
+    fabric::HostId host;
+    os::Mapping memory;
+  };
+  Attachment attach(const std::string& host);
+  os::Fd offer(fabric::Handle handle, os::Fd descriptor);
+  nic::Reader* enrol_thread();
+  void catch_up(nic::Reader& reader);
+
+  os::Fd fetch(fabric::ProcessId process, fabric::Handle handle) override;
+  void watch(QpNumber qp) override { broker_.tell(fabric::Watch{qp}); }
+  bool is_this_process() const override { return false; }
+  void post_later(const fabric::PostEvent& event) override { broker_.tell(event); }
+
+  const uint64_t serial_;
+  std::atomic<bool> sharing_deferred_{false};
+  bool inherited_ = false;
+  os::Mapping endpoints_;
+  ParkedQps parked_;
+
+  fabric::Connection broker_;
+  Attachment attachment_;
+  os::Fd file_;
+  os::Fd own_memory_;
+  os::Fd own_maps_;
+  std::atomic<uint32_t> next_handle_{raw(fabric::Handle::kFirstFree)};
+  std::atomic<uint64_t> device_memory_used_{0};
+  nic::Nic nic_;
+  QueueHeap heap_;
+  ContextPool qp_contexts_;
+  ContextPool memory_contexts_;
+  memory::SharedPages pages_;
+  WindowList windows_;
+  std::shared_mutex placement_;
+  std::optional<Agent> agent_;
+};
+
+}  // namespace verbatim::driver

@@ -1,0 +1,121 @@
+#include "driver/process.h"
+
+#include <cstdlib>
+
+#include "driver/driver.h"
+#include "driver/registry.h"
+
+namespace verbatim::driver {
+namespace {
+
+memory::RouteChoice route_choice() {
+  const auto value = [](const char* name) {
+    const char* text = std::getenv(name);
+    return std::string_view(text != nullptr ? text : "");
+  };
+  // Valgrind keeps its own map of the address space, which moving pages would falsify.
+  if (value("LD_PRELOAD").find("vgpreload") != std::string_view::npos ||
+      value(memory::kRouteVariable) == "kernel") {
+    return memory::RouteChoice::kKernel;
+  }
+  return value(memory::kRouteVariable) == "shared" ? memory::RouteChoice::kShared
+                                                   : memory::RouteChoice::kAuto;
+}
+
+void on_thread_exit(void* /*unused*/);
+
+/// Never destroyed: a program's threads may be inside verbs while it exits.
+struct ProcessState {
+  ProcessState() {
+    if (const char* root = std::getenv(fabric::kHostVariable)) {
+      placement = fabric::Placement::from_root(root);
+    }
+    pthread_key_create(&thread_exit, on_thread_exit);
+  }
+
+  static ProcessState& instance() {
+    static auto* const state = new ProcessState;
+    return *state;
+  }
+
+  std::optional<fabric::Placement> placement;
+  memory::RouteChoice routes = route_choice();
+  pthread_key_t thread_exit{};
+  std::mutex mutex;
+  std::weak_ptr<Driver> driver;
+  bool main_thread_left = false;
+};
+
+void on_thread_exit(void* /*unused*/) {
+  ProcessState& process = ProcessState::instance();
+  const bool is_main = os::sys(SYS_gettid) == os::sys(SYS_getpid);
+  std::shared_ptr<Driver> driver;
+  {
+    const std::lock_guard lock(process.mutex);
+    process.main_thread_left |= is_main;
+    // The agent ends only while its driver is being destroyed, so it finds none here.
+    driver = process.driver.lock();
+  }
+  if (!driver) return;
+  driver->thread_left();
+  if (is_main) driver->main_thread_left();
+}
+
+}  // namespace
+
+void start_process() {
+  // Later, with more threads, this would take milliseconds.
+  if (placement() != nullptr) os::accept_global_barriers();
+  notice_thread_exit();
+}
+
+const fabric::Placement* placement() {
+  const auto& found = ProcessState::instance().placement;
+  return found ? &*found : nullptr;
+}
+
+void notice_thread_exit() {
+  ProcessState& process = ProcessState::instance();
+  pthread_setspecific(process.thread_exit, &process);
+}
+
+std::shared_ptr<Driver> acquire_driver() {
+  ProcessState& process = ProcessState::instance();
+  require(process.placement.has_value(), "this program was not started by verbatim run", ENODEV);
+  // Registered late, so that our handler runs before an allocator's takes its locks.
+  static const int following = pthread_atfork(
+      before_fork, [] { after_fork(false); }, [] { after_fork(true); });
+  require(following == 0, "no memory for fork handlers", ENOMEM);
+
+  const std::lock_guard lock(process.mutex);
+  std::shared_ptr<Driver> driver = process.driver.lock();
+  if (!driver) {
+    process.driver = driver = std::make_shared<Driver>(*process.placement, process.routes);
+    if (process.main_thread_left) driver->main_thread_left();
+  }
+  return driver;
+}
+
+void before_fork() {
+  ProcessState::instance().mutex.lock();
+  memory::SharedPages::before_fork();
+  Registry::instance().mutex().lock();
+}
+
+void after_fork(bool in_child) {
+  ProcessState& process = ProcessState::instance();
+  Registry::instance().mutex().unlock();
+  memory::SharedPages::after_fork(in_child);
+  if (in_child) {
+    // The parent's driver is never destroyed here: its mappings and its thread are not ours.
+    alignas(std::shared_ptr<Driver>) static std::array<std::byte, sizeof process.driver> leak;
+    const auto& parents = *new (leak.data()) std::shared_ptr<Driver>(process.driver.lock());
+    if (parents) parents->disown_after_fork();
+    process.driver.reset();
+    process.main_thread_left = false;
+    notice_thread_exit();
+  }
+  process.mutex.unlock();
+}
+
+}  // namespace verbatim::driver

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "fabric/location.h"
+
+/// What there is once in a program, and how it follows forks and the ends of threads.
+namespace verbatim::driver {
+
+class Driver;
+
+/// Notes what `verbatim run` put in the environment. Call it as the library loads.
+void start_process();
+
+/// Where this process's adapter is, or null outside `verbatim run`.
+const fabric::Placement* placement();
+
+/// The process's driver, attached to the fabric now if no object holds it.
+std::shared_ptr<Driver> acquire_driver();
+
+/// Arranges for Driver::thread_left() to run when this thread ends.
+void notice_thread_exit();
+
+/// For fork(), and for the forms of it that run no handlers by themselves.
+void before_fork();
+void after_fork(bool in_child);
+
+}  // namespace verbatim::driver

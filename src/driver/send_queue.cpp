@@ -1,0 +1,247 @@
+#include "driver/send_queue.h"
+
+#include "driver/address_handle.h"
+#include "driver/receive_queue.h"
+
+namespace verbatim::driver {
+namespace {
+
+constexpr uint32_t kLeastInlineBytes = 64;
+/// ibv_send_wr has no fields for these.
+constexpr OpcodeSet kExtendedOnly = set_of(Opcode::kFlush, Opcode::kAtomicWrite);
+
+/// Returns false if the request lacks an object that it needs.
+bool describe_operands(nic::WorkRequest& request, const ibv_send_wr& wr, Transport transport,
+                       nic::MemoryKind window_kind) {
+  request.immediate = wr.imm_data;
+  if (transport == Transport::kUd) {
+    return describe_datagram(request, wr.wr.ud.ah, QpNumber{wr.wr.ud.remote_qpn},
+                             QKey{wr.wr.ud.remote_qkey});
+  }
+  request.target = QpNumber{wr.qp_type.xrc.remote_srqn};
+  request.remote = RemoteAddress{wr.wr.rdma.remote_addr};
+  request.rkey = RKey{wr.wr.rdma.rkey};
+  if (is_in(request.opcode, kAtomics)) {
+    request.rkey = RKey{wr.wr.atomic.rkey};
+    request.operand = wr.wr.atomic.compare_add;
+    request.swap = wr.wr.atomic.swap;
+  }
+  return request.opcode != Opcode::kBindWindow ||
+         describe_bind(request, wr.bind_mw.mw, window_kind, RKey{wr.bind_mw.rkey},
+                       wr.bind_mw.bind_info);
+}
+
+}  // namespace
+
+bool describe_bind(nic::WorkRequest& request, const ibv_mw* window, nic::MemoryKind window_kind,
+                   RKey new_key, const ibv_mw_bind_info& binding) {
+  if (window == nullptr) return false;
+  request.rkey = new_key;
+  request.remote = RemoteAddress{binding.addr};
+  request.binding = {RKey{window->rkey}, RKey{binding.mr != nullptr ? binding.mr->rkey : 0},
+                     binding.mw_access_flags, window_kind, binding.length};
+  return true;
+}
+
+bool describe_datagram(nic::WorkRequest& request, const ibv_ah* address, QpNumber qp, QKey qkey) {
+  if (address == nullptr) return false;
+  request.path = static_cast<const AddressHandle*>(address)->path();
+  request.target = QpNumber{raw(qp) & kLow24Bits};
+  request.qkey = qkey;
+  return true;
+}
+
+SendQueue::SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_qp_cap& sizes,
+                     bool signal_all)
+    : transport_(transport),
+      forced_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
+      depth_(sizes.max_send_wr = granted_depth(sizes.max_send_wr)),
+      mask_(std::max(depth_, 1U) - 1),
+      sges_(sizes.max_send_sge = std::max(sizes.max_send_sge, 1U)),
+      inline_bytes_(sizes.max_inline_data = std::max(sizes.max_inline_data, kLeastInlineBytes)),
+      opcodes_(opcodes_of(transport)),
+      number_(number),
+      driver_(driver),
+      guard_(driver.memory().coherence.guard(nic::context_of(number))),
+      wr_ids_(mask_ + 1),
+      // The spare entry is for a request that has completed and not yet left the ring.
+      place_{0, depth_ + 1, nic::SendRing::stride_for(sges_, inline_bytes_)},
+      memory_(driver.heap(), nic::QpBlock::bytes_for(place_)),
+      ring_(block().send_ring(), place_) {}
+
+/// `ahead` requests have been staged before this one.
+int SendQueue::admit(uint32_t opcode, uint32_t ahead) const {
+  if (opcode >= kOpcodeCount || !is_in(Opcode(opcode), opcodes_) ||
+      guard_.live.load(std::memory_order_relaxed) < IBV_QPS_RTS) [[unlikely]] {
+    return EINVAL;
+  }
+  const auto outstanding =
+      static_cast<uint16_t>(posted_ - retired_.load(std::memory_order_acquire));
+  return outstanding + ahead < depth_ ? 0 : ENOMEM;
+}
+
+void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, uint32_t flags,
+                      uint32_t ahead) {
+  request.opcode = opcode;
+  request.flags = flags | forced_flags_;
+  request.slot = posted_ + ahead;
+  wr_ids_[request.slot & mask_] = wr_id;
+}
+
+int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
+  if (sges.size() > sges_ || (!sges.empty() && sges.data() == nullptr)) [[unlikely]] {
+    return EINVAL;
+  }
+  uint64_t length = 0;
+  for (const ibv_sge& sge : sges) length += sge.length;
+  // Too long a message completes with an error.
+  request.length = std::min<uint64_t>(length, UINT32_MAX);
+  if (!is_in(request.opcode, kSends | kWrites)) request.flags &= ~IBV_SEND_INLINE;
+  return request.has(IBV_SEND_INLINE) && length > inline_bytes_ ? EINVAL : 0;
+}
+
+bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges) {
+  if (!block().send.empty()) [[unlikely]] {
+    return false;
+  }
+  nic::Pipeline pipeline(driver_.nic(), reader);
+  const nic::Pinned<nic::QpView> qp = pipeline.qp(number_);
+  return qp && link::attempt(pipeline, *qp, request, sges);
+}
+
+int SendQueue::post_one(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryKind window_kind) {
+  if (const int error = admit(wr.opcode, 0)) return error;
+  nic::WorkRequest request;
+  start(request, Opcode(wr.opcode), wr.wr_id, wr.send_flags, 0);
+  const nic::SgeList sges(wr.sg_list,
+                          is_in(request.opcode, kLocalOnly) ? 0 : static_cast<uint32_t>(wr.num_sge));
+  if (const int error = measure(request, sges)) return error;
+  if (is_in(request.opcode, kExtendedOnly) ||
+      !describe_operands(request, wr, transport_, window_kind)) [[unlikely]] {
+    return EINVAL;
+  }
+  ++posted_;
+  if (!try_now(reader, request, sges)) [[unlikely]] {
+    park(request, sges);
+  }
+  return 0;
+}
+
+[[gnu::flatten]] int SendQueue::post(ibv_send_wr*& list, nic::MemoryKind window_kind) {
+  nic::Reader* reader = driver_.reader();
+  if (reader == nullptr) [[unlikely]] {
+    return EINVAL;
+  }
+  const std::lock_guard guard(lock_);
+  for (; list != nullptr; list = list->next) {
+    if (const int error = post_one(*reader, *list, window_kind)) return error;
+  }
+  return 0;
+}
+
+[[gnu::noinline]] void SendQueue::park(const nic::WorkRequest& request, nic::SgeList sges) {
+  const uint64_t tail = block().send.tail.load(std::memory_order_relaxed);
+  nic::StoredRequest& stored = ring_.at(tail);
+  stored.request = request;
+  stored.store(sges);
+  publish(tail + 1);
+}
+
+[[gnu::noinline]] void SendQueue::publish(uint64_t tail) {
+  nic::SendState& state = block().send;
+  const bool waited_already = !state.empty();
+  state.tail = tail;
+  // The program may never call another verb.
+  if (!state.watched && !state.watched.exchange(true)) {
+    driver_.broker().tell(fabric::Watch{number_});
+  }
+  driver_.parked().add(number_);
+  if (waited_already) resume();
+}
+
+void SendQueue::resume() {
+  if (nic::Reader* reader = driver_.reader()) link::resume(driver_.nic(), *reader, number_, depth_);
+}
+
+void SendQueue::begin() {
+  // In a forked child the lock may be held for ever, and the ring is not there.
+  const bool usable = driver_.reader() != nullptr;
+  if (!driver_.inherited()) lock_.lock();
+  current_ = nullptr;
+  batch_size_ = 0;
+  batch_error_ = usable ? 0 : EINVAL;
+}
+
+void SendQueue::fail_batch(int error) {
+  if (batch_error_ == 0) batch_error_ = error;
+  current_ = nullptr;
+}
+
+nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags) {
+  if (const int error = batch_error_ != 0 ? batch_error_ : admit(raw(opcode), batch_size_)) {
+    fail_batch(error);
+    return nullptr;
+  }
+  current_ = &ring_.at(block().send.tail.load(std::memory_order_relaxed) + batch_size_);
+  current_->sge_count = 0;
+  nic::WorkRequest& request = current_->request;
+  start(request, opcode, wr_id, flags & ~IBV_SEND_INLINE, batch_size_++);
+  request.length = 0;
+  // A datagram or an XRC request that is given no destination reaches none.
+  request.target = {};
+  request.path.multicast = false;
+  return &request;
+}
+
+void SendQueue::stage_data(nic::SgeList sges) {
+  if (current_ == nullptr) return fail_batch(EINVAL);
+  nic::WorkRequest& request = current_->request;
+  request.flags &= ~IBV_SEND_INLINE;
+  if (const int error = measure(request, sges)) return fail_batch(error);
+  current_->store(sges);
+}
+
+void SendQueue::stage_inline(const void* bytes, size_t length) {
+  if (current_ == nullptr) return fail_batch(EINVAL);
+  nic::WorkRequest& request = current_->request;
+  if (!is_in(request.opcode, kSends | kWrites) || length > inline_bytes_ ||
+      request.length + length > inline_bytes_) {
+    return fail_batch(EINVAL);
+  }
+  std::copy_n(static_cast<const std::byte*>(bytes), length, current_->payload() + request.length);
+  request.flags |= IBV_SEND_INLINE;
+  request.length += length;
+}
+
+[[gnu::flatten]] int SendQueue::commit() {
+  const int error = batch_error_;
+  if (error == 0) {
+    nic::Reader& reader = *this_thread.reader;
+    nic::SendState& state = block().send;
+    const uint64_t tail = state.tail.load(std::memory_order_relaxed);
+    posted_ += batch_size_;
+    for (uint32_t done = 0; done < batch_size_; ++done) {
+      nic::StoredRequest& stored = ring_.at(tail + done);
+      ibv_sge scratch;
+      if (try_now(reader, stored.request, stored.sges(scratch))) continue;
+      if (done > 0) state.head = tail + done;
+      publish(tail + batch_size_);
+      break;
+    }
+  }
+  abort();
+  return error;
+}
+
+void SendQueue::abort() {
+  current_ = nullptr;
+  lock_.unlock();
+}
+
+void SendQueue::reset() {
+  std::construct_at(&block());
+  posted_ = 0;
+  retired_ = 0;
+}
+
+}  // namespace verbatim::driver

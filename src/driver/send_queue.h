@@ -1,0 +1,89 @@
+#pragma once
+
+#include "driver/driver.h"
+
+namespace verbatim::driver {
+
+/// The owner's side of a QP's send queue. A request is executed as it is posted, and goes into
+/// the ring only if it has to wait. It keeps its place until a completion at or after it is polled.
+class SendQueue {
+ public:
+  /// `sizes` have been checked, and are rounded up to what is granted.
+  SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_qp_cap& sizes,
+            bool signal_all);
+
+  nic::QpBlock& block() const { return *reinterpret_cast<nic::QpBlock*>(memory_.data()); }
+  uint64_t block_offset() const { return memory_.offset(); }
+  nic::RingPlace place() const { return place_; }
+
+  /// ibv_post_send(). Returns an errno value, and then leaves `list` at the request that failed.
+  int post(ibv_send_wr*& list, nic::MemoryKind window_kind = nic::MemoryKind::kWindowType2);
+
+  // The ibv_wr_*() interface: between begin() and commit() or abort(), requests are built in the
+  // ring, beyond its tail. The first mistake fails the whole batch.
+
+  void begin();
+  /// Null after a mistake, as is staged().
+  nic::WorkRequest* stage(Opcode opcode, uint64_t wr_id, uint32_t flags);
+  nic::WorkRequest* staged() { return current_ != nullptr ? &current_->request : nullptr; }
+  void stage_data(nic::SgeList sges);
+  /// Adds to the request's inline bytes.
+  void stage_inline(const void* bytes, size_t length);
+  void fail_batch(int error);
+  int commit();
+  void abort();
+
+  /// Returns a completed request's wr_id, and frees its place and those before it.
+  uint64_t retire(uint16_t slot) {
+    const uint64_t wr_id = wr_ids_[slot & mask_];
+    retired_.store(slot + 1, std::memory_order_release);
+    return wr_id;
+  }
+
+  /// Carries on with the requests that wait, as far as they go.
+  void resume();
+
+  os::SpinLock& lock() { return lock_; }
+  /// Needs lock() and a Clear of the QP.
+  void reset();
+
+ private:
+  int admit(uint32_t opcode, uint32_t ahead) const;
+  void start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, uint32_t flags,
+             uint32_t ahead);
+  int measure(nic::WorkRequest& request, nic::SgeList sges) const;
+  int post_one(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryKind window_kind);
+  bool try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
+  void park(const nic::WorkRequest& request, nic::SgeList sges);
+  void publish(uint64_t tail);
+
+  os::SpinLock lock_;
+  Transport transport_;
+  uint8_t forced_flags_;
+  uint16_t posted_ = 0;
+  std::atomic<uint16_t> retired_{0};
+  uint32_t depth_;
+  uint32_t mask_;
+  uint32_t sges_;
+  uint32_t inline_bytes_;
+  OpcodeSet opcodes_;
+  QpNumber number_;
+  Driver& driver_;
+  const nic::Guard& guard_;
+  std::vector<uint64_t> wr_ids_;
+  nic::RingPlace place_;
+  QueueHeap::Block memory_;
+  nic::SendRing ring_;
+
+  nic::StoredRequest* current_ = nullptr;
+  uint32_t batch_size_ = 0;
+  int batch_error_ = 0;
+};
+
+/// Fills in a bind. Returns false if it names no window.
+bool describe_bind(nic::WorkRequest& request, const ibv_mw* window, nic::MemoryKind window_kind,
+                   RKey new_key, const ibv_mw_bind_info& binding);
+/// Fills in a datagram's destination. Returns false if it names no address handle.
+bool describe_datagram(nic::WorkRequest& request, const ibv_ah* address, QpNumber qp, QKey qkey);
+
+}  // namespace verbatim::driver
