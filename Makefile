@@ -2,7 +2,7 @@
 
 PRODUCT := bin/verbatim lib/libverbatim.so
 
-.PHONY: all demo test bench lint clean
+.PHONY: all demo test soak bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -19,6 +19,12 @@ test:
 	cmake --preset test
 	cmake --build build
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
+
+soak:
+	scripts/install-packages build demo test
+	cmake --preset test
+	cmake --build build --target $(PRODUCT)
+	cmake --build build --target soak
 
 bench:
 	scripts/install-packages build demo test bench

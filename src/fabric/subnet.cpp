@@ -46,8 +46,9 @@ HostId Subnet::add_host(AtomicLevel atomics) {
 }
 
 HostId Subnet::route(Lid lid, const std::optional<Gid>& gid) const {
+  const bool by_gid = link == LinkLayer::kRoce;
+  if (by_gid && !gid) return kNoHost;
   // Every address of a host ends in its number.
-  const bool by_gid = link == LinkLayer::kRoce && gid;
   const auto index = static_cast<uint16_t>((by_gid ? gid->ipv4() : raw(lid)) - 1);
   if (index >= host_count || (gid && !hosts[index].index_of(*gid))) return kNoHost;
   return HostId{index};

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <span>
+#include <utility>
 
 #include "fabric/processes.h"
 #include "ib/limits.h"
@@ -112,6 +113,7 @@ struct Coherence {
 };
 
 /// One trip through the pipeline. What it announces stays pinned until it ends.
+/// A reader makes one at a time.
 class Pass {
  public:
   Pass(const Coherence& coherence, Reader& reader)
@@ -153,7 +155,8 @@ class Pass {
 /// written. When it ends they have new versions, which outdates every cached copy.
 class Clear {
  public:
-  /// `ids` must be sorted and outlive this. Gives up at `deadline`; pins of `self` do not count.
+  /// `ids` must be sorted and outlive this. Gives up at `deadline`.
+  /// Pins of `self` do not count, so it must not go on using cached values of `ids`.
   Clear(Coherence& coherence, std::span<const ContextId> ids, os::Time deadline = os::kNever,
         const Reader* self = nullptr)
       : coherence_(coherence), ids_(ids) {
@@ -182,7 +185,8 @@ class Clear {
         return (before & Guard::kHeld) == 0;
       };
       if (!os::wait_until(deadline, taken)) return false;
-      fetched_ |= (before & Guard::kFetched) != 0;
+      // A guard of zero may have lost its flag with its page, while a fetch was in flight.
+      fetched_ |= (before & Guard::kFetched) != 0 || before == 0;
       os::interleave();
     }
     return true;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>
 
 #include "nic/contexts.h"
 #include "os/clock.h"
+#include "os/interleave.h"
 
 namespace verbatim::nic {
 
@@ -29,6 +31,9 @@ struct Completion {
   uint64_t kind : 2 = 0;
   uint32_t bytes = 0;
   uint32_t immediate = 0;
+
+  /// Only a successful receive may have one.
+  bool has_immediate() const { return (flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) != 0; }
 };
 
 /// A completion queue: many producers in any process, and one consumer. A producer that is
@@ -64,6 +69,7 @@ class CompletionRing {
   bool push(Completion completion) const {
     Header& shared = header();
     for (uint32_t position = shared.tail_hint.load(std::memory_order_relaxed);;) {
+      os::interleave();
       Slot& target = slot(position);
       const Words before = {target.first.load(std::memory_order_acquire),
                             target.second.load(std::memory_order_relaxed)};
@@ -74,14 +80,16 @@ class CompletionRing {
         position = shared.head;
       } else if (position - shared.head_hint.load(std::memory_order_acquire) >= mask_) {
         const uint32_t head = shared.head;
+        os::interleave();
         shared.head_hint.store(head, std::memory_order_release);
         if (position - head == mask_) return false;
         if (position - head > mask_) position = head;
       } else {
-        completion.lap = lap(position);
         if (timestamps_) [[unlikely]]
           stamp(position);
-        if (!replace(target, before, std::bit_cast<Words>(completion))) continue;
+        os::interleave();
+        if (!replace(target, before, seal(completion, position))) continue;
+        os::interleave();
         shared.tail_hint.store(position + 1, std::memory_order_relaxed);
         return true;
       }
@@ -96,8 +104,8 @@ class CompletionRing {
   }
 
   Completion read(uint32_t position) const {
-    return std::bit_cast<Completion>(Words{slot(position).first.load(std::memory_order_relaxed),
-                                           slot(position).second.load(std::memory_order_relaxed)});
+    return unseal({slot(position).first.load(std::memory_order_relaxed),
+                   slot(position).second.load(std::memory_order_relaxed)});
   }
 
   uint64_t timestamp(uint32_t position) const {
@@ -105,8 +113,7 @@ class CompletionRing {
   }
 
   void write(uint32_t position, Completion completion, uint64_t time) const {
-    completion.lap = lap(position);
-    const auto words = std::bit_cast<Words>(completion);
+    const Words words = seal(completion, position);
     slot(position).second.store(words[1], std::memory_order_relaxed);
     slot(position).first.store(words[0], std::memory_order_relaxed);
     if (timestamps_) time_at(position).store(time, std::memory_order_relaxed);
@@ -126,6 +133,32 @@ class CompletionRing {
   Slot* slots() const { return reinterpret_cast<Slot*>(memory_ + kHeaderBytes); }
   Slot& slot(uint32_t position) const { return slots()[position & mask_]; }
   uint8_t lap(uint32_t position) const { return static_cast<uint8_t>((position >> shift_) + 1); }
+
+  /// A producer may be stopped just before its compare-and-swap, which must fail however late it
+  /// comes. The lap repeats too soon for that, so bits that a completion leaves unused count on.
+  Words seal(Completion completion, uint32_t position) const {
+    completion.lap = lap(position);
+    if (completion.has_immediate()) {
+      const uint32_t era = position >> shift_ >> 8;
+      completion.status = era;
+      completion.opcode = (era >> 5) << 1 | (completion.opcode & 1);
+    } else if (completion.kind != Completion::kAbandoned) {
+      completion.immediate = position;
+    }
+    return std::bit_cast<Words>(completion);
+  }
+
+  static Completion unseal(Words words) {
+    static_assert(IBV_WC_RECV_RDMA_WITH_IMM == (IBV_WC_RECV | 1));
+    auto completion = std::bit_cast<Completion>(words);
+    if (completion.has_immediate()) {
+      completion.status = IBV_WC_SUCCESS;
+      completion.opcode = IBV_WC_RECV | (completion.opcode & 1);
+    } else if (completion.kind != Completion::kAbandoned) {
+      completion.immediate = 0;
+    }
+    return completion;
+  }
 
   std::atomic<uint64_t>& time_at(uint32_t position) const {
     return reinterpret_cast<std::atomic<uint64_t>*>(slots() + mask_ + 1)[position & mask_];

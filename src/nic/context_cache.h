@@ -56,9 +56,11 @@ class ContextCache {
   }
 
   /// The value stays valid, and its context unchanged, for as long as `pass` pins it.
+  /// `id` must not be zero.
   Pinned<Value> pin(Pass& pass, ContextId id) {
     pass.announce(id);
     const uint32_t version = guards_[raw(id)].version.load(std::memory_order_acquire);
+    os::interleave();
     const Entry& first = storage_.as<Entry>()[raw(id) & set_mask_];
     if (first.stamp.load(std::memory_order_acquire) == stamp_of(id, version)) [[likely]] {
       return {&first.value};
@@ -73,7 +75,11 @@ class ContextCache {
     for (Entry* entry : occupied_) {
       if (!only_outdated || outdated(*entry)) chosen.push_back(entry);
     }
-    evict(chosen);
+    evict(chosen, nullptr);
+    std::erase_if(bypassed_, [](const auto& kept) {
+      const auto& [reader, depth] = kept.first;
+      return reader->pins[depth - 1] != kept.second.id;
+    });
   }
 
  private:
@@ -82,6 +88,10 @@ class ContextCache {
     Value value;
   };
   using PinPlace = std::pair<const Reader*, uint32_t>;
+  struct Bypass {
+    ContextId id;
+    Value value;
+  };
 
   static uint64_t stamp_of(ContextId id, uint32_t version) {
     return uint64_t{raw(id)} << 32 | version;
@@ -149,16 +159,19 @@ class ContextCache {
   }
 
   const Value* install(PinPlace place, uint64_t stamp, Value value) {
-    Entry* room = make_room(id_in(stamp));
+    Entry* room = make_room(id_in(stamp), place.first);
     // With every way in use, the value is kept beside the cache for this pin alone.
-    if (room == nullptr) return &(bypassed_[place] = std::move(value));
+    if (room == nullptr) {
+      const auto kept = bypassed_.insert_or_assign(place, Bypass{id_in(stamp), std::move(value)});
+      return &kept.first->second.value;
+    }
     occupied_.insert(room);
     std::construct_at(&room->value, std::move(value));
     room->stamp = stamp;
     return &room->value;
   }
 
-  Entry* make_room(ContextId id) {
+  Entry* make_room(ContextId id, const Reader* self) {
     for (uint32_t way = 0; way < geometry_.ways; ++way) {
       Entry& candidate = entry(id, way);
       if (candidate.stamp == 0) return &candidate;
@@ -167,21 +180,24 @@ class ContextCache {
     }
     for (uint32_t tries = 0; tries < geometry_.ways; ++tries) {
       Entry* victim = &entry(id, next_victim_++ % geometry_.ways);
-      evict({&victim, 1});
+      evict({&victim, 1}, self);
       if (victim->stamp == 0) return victim;
     }
     return nullptr;
   }
 
   /// The same handshake as Clear, among this process's threads, but it never waits.
-  void evict(std::span<Entry* const> victims) {
+  void evict(std::span<Entry* const> victims, const Reader* self) {
+    if (victims.empty()) return;
     std::vector<uint64_t> stamps;
     stamps.reserve(victims.size());
     for (Entry* victim : victims) stamps.push_back(victim->stamp.exchange(0));
     const std::span<Reader> readers = coherence_.readers();
     const auto is_ours = [&](const Reader& reader) { return reader.owner == process_; };
-    if (std::count_if(readers.begin(), readers.end(), is_ours) > 1) coherence_.meet_readers();
+    const auto is_sibling = [&](const Reader& reader) { return is_ours(reader) && &reader != self; };
+    if (std::any_of(readers.begin(), readers.end(), is_sibling)) coherence_.meet_readers();
     for (size_t i = 0; i < victims.size(); ++i) {
+      os::interleave();
       const auto uses_it = [&](const Reader& reader) {
         return is_ours(reader) &&
                reader.pins_any([&](ContextId id) { return id == id_in(stamps[i]); });
@@ -215,7 +231,7 @@ class ContextCache {
   std::mutex mutex_;
   std::unordered_set<uint64_t> in_flight_;
   std::unordered_set<Entry*> occupied_;
-  std::map<PinPlace, Value> bypassed_;
+  std::map<PinPlace, Bypass> bypassed_;
   uint32_t next_victim_ = 0;
 };
 

@@ -3,6 +3,8 @@
 #include <infiniband/verbs.h>
 
 #include <atomic>
+#include <bit>
+#include <optional>
 #include <span>
 
 #include "nic/coherence.h"
@@ -78,6 +80,7 @@ class ReceiveRing {
   bool peek(Receive& receive) const {
     for (;;) {
       receive.head = header().head.load(std::memory_order_acquire);
+      os::interleave();
       if (read(receive)) return true;
       if (header().head == receive.head) return false;
     }
@@ -107,14 +110,17 @@ class ReceiveRing {
       uint64_t trying = ticket(receive.position() - 1);
       std::atomic<uint64_t>& theirs = coherence.reader_table[previous].claim.ticket;
       if (theirs == trying) theirs.compare_exchange_strong(trying, trying | kWon);
+      os::interleave();
     }
     const uint64_t ours = ticket(receive.position());
     self.claim.qp.store(qp, std::memory_order_relaxed);
     self.claim.slot.store(receive.slot, std::memory_order_relaxed);
     self.claim.ticket.store(ours, std::memory_order_release);
+    os::interleave();
     uint64_t expected = receive.head;
     const bool won =
         header().head.compare_exchange_strong(expected, index << 32 | (receive.position() + 1));
+    os::interleave();
     self.claim.ticket.store(won ? ours | kWon : 0, std::memory_order_release);
     return won;
   }

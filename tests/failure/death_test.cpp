@@ -1,0 +1,283 @@
+// A peer may end at any instant. The survivor gets an error, and nothing of the dead remains.
+
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <sys/un.h>
+
+#include <csignal>
+#include <map>
+#include <random>
+#include <thread>
+
+#include "fabric/location.h"
+#include "failure/rounds.h"
+#include "support/footprint.h"
+
+namespace verbatim::test {
+namespace {
+
+enum class Ending : uint8_t { kKilled, kExits, kExitsFromAnotherThread, kExecs, kCount };
+
+constexpr uint32_t kReceives = 32;
+constexpr uint32_t kMessageBytes = 8 * kPage;
+
+void connect_impatiently(const Channel& peer, const Endpoint& endpoint) {
+  ibv_qp_attr attributes = attributes_for(*endpoint.device, peer.exchange(endpoint.address()));
+  attributes.timeout = 8;
+  bring_up(endpoint.qp, attributes);
+}
+
+Work random_work(std::mt19937& random, const Region& local, Remote remote) {
+  const ibv_sge data = local.sge(0, 1 + random() % kMessageBytes);
+  switch (random() % 5) {
+    case 0: return Work::send(data);
+    case 1: return Work::write(data, remote);
+    case 2: return Work::write(data, remote).immediate(1);
+    case 3: return Work::read(data, remote);
+    default: return Work::fetch_add(local.sge(0, 8), remote, 1);
+  }
+}
+
+/// One side of a busy connection. It checks that each receive completes once, in order.
+class Traffic {
+ public:
+  Traffic(const Device& device, const Channel& peer, uint32_t seed)
+      : random_(seed), endpoint_(device) {
+    connect_impatiently(peer, endpoint_);
+    while (posted_ < kReceives) post_one();
+    remote_ = peer.exchange(endpoint_.memory.remote());
+  }
+
+  /// Runs one request, and serves the peer's meanwhile.
+  ibv_wc_status step() {
+    random_work(random_, endpoint_.memory, remote_).post(endpoint_.qp);
+    std::optional<ibv_wc> completion;
+    const auto is_complete = [&] {
+      while (take_receive() == IBV_WC_SUCCESS) post_one();
+      return (completion = poll_one(endpoint_.send_cq)).has_value();
+    };
+    if (!eventually(is_complete)) must(ETIMEDOUT);
+    return completion->status;
+  }
+
+  void expect_receives_flushed() {
+    EXPECT_TRUE(eventually([&] { return !take_receive() && completed_ == posted_; }));
+    EXPECT_FALSE(poll_one(endpoint_.receive_cq));
+  }
+
+ private:
+  void post_one() { post_receive(endpoint_.qp, endpoint_.memory.sge(0, kMessageBytes), posted_++); }
+
+  std::optional<ibv_wc_status> take_receive() {
+    const std::optional<ibv_wc> completion = poll_one(endpoint_.receive_cq);
+    if (!completion) return std::nullopt;
+    EXPECT_EQ(completion->wr_id, completed_++);
+    if (completion->status != IBV_WC_SUCCESS) {
+      EXPECT_EQ(completion->status, IBV_WC_WR_FLUSH_ERR);
+    }
+    return completion->status;
+  }
+
+  std::mt19937 random_;
+  Endpoint endpoint_;
+  Remote remote_{};
+  uint64_t posted_ = 0;
+  uint64_t completed_ = 0;
+};
+
+void schedule(Ending ending, int microseconds) {
+  if (ending == Ending::kExitsFromAnotherThread) {
+    return std::thread([=] { usleep(microseconds), std::exit(0); }).detach();
+  }
+  if (ending == Ending::kExits) signal(SIGALRM, [](int) { _exit(0); });
+  if (ending == Ending::kExecs) {
+    signal(SIGALRM, [](int) { execl("/bin/sleep", "sleep", "100", nullptr); });
+  }
+  // A timer can send SIGKILL, which unlike the others also strikes while signals are blocked.
+  sigevent event{.sigev_signo = ending == Ending::kKilled ? SIGKILL : SIGALRM,
+                 .sigev_notify = SIGEV_SIGNAL};
+  timer_t timer{};
+  const itimerspec when{.it_value = {0, 1000L * microseconds}};
+  must(timer_create(CLOCK_MONOTONIC, &event, &timer));
+  must(timer_settime(timer, 0, &when, nullptr));
+}
+
+[[noreturn]] void live_until(const Channel& survivor, Ending ending, uint32_t seed) {
+  std::mt19937 random(seed);
+  const Device device;
+  Traffic traffic(device, survivor, seed + 1);
+  const bool makes_objects = random() % 2 == 0;
+  schedule(ending, 1 + static_cast<int>(random() % 5000));
+  for (;;) {
+    must(traffic.step());
+    if (makes_objects && random() % 4 == 0) {
+      const Pair pair(device);
+      must(pair.a.run(Work::write(pair.a.memory.sge(0, 8), pair.b.memory.remote())));
+    }
+  }
+}
+
+void survive(const Device& device, uint32_t seed) {
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  const auto ending = static_cast<Ending>(seed % static_cast<int>(Ending::kCount));
+  Peer victim = Peer::fork([&](const Channel& test) { live_until(test, ending, seed); });
+  Traffic traffic(device, victim, seed);
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  EXPECT_TRUE(eventually([&] {
+    for (int step = 0; step < 100 && status == IBV_WC_SUCCESS; ++step) status = traffic.step();
+    return status != IBV_WC_SUCCESS;
+  }));
+  EXPECT_EQ(status, IBV_WC_RETRY_EXC_ERR);
+  traffic.expect_receives_flushed();
+  if (ending == Ending::kExecs) kill(victim.pid(), SIGKILL);
+  EXPECT_EQ(victim.wait(), ending == Ending::kKilled || ending == Ending::kExecs ? SIGKILL : 0);
+}
+
+fabric::Location own_fabric() {
+  return fabric::Placement::from_root(std::getenv(fabric::kHostVariable)).fabric;
+}
+
+pid_t find_broker() {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  own_fabric().socket().copy(address.sun_path, sizeof address.sun_path - 1);
+  const int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+  ucred broker{};
+  socklen_t size = sizeof broker;
+  must(connect(line, reinterpret_cast<sockaddr*>(&address), sizeof address));
+  must(getsockopt(line, SOL_SOCKET, SO_PEERCRED, &broker, &size));
+  close(line);
+  return broker.pid;
+}
+
+using Holdings = std::map<std::string, size_t>;
+
+Holdings measure(pid_t broker) {
+  const std::filesystem::recursive_directory_iterator files(own_fabric().folder);
+  Holdings holdings{{"files", std::distance(begin(files), end(files))}};
+  for (const auto& [name, pid] : {std::pair{"survivor", getpid()}, std::pair{"broker", broker}}) {
+    holdings[name + std::string(" descriptors")] = count_descriptors(pid);
+    holdings[name + std::string(" mappings")] = count_mappings(pid);
+    holdings[name + std::string(" private KiB")] = status_kib("RssAnon", pid);
+    holdings[name + std::string(" shared KiB")] = memory_file_kib(pid);
+  }
+  return holdings;
+}
+
+/// The allowances do not grow with the number of deaths, so the soak finds even a small leak.
+bool has_grown(const Holdings& before, const Holdings& now) {
+  return std::any_of(now.begin(), now.end(), [&](const auto& holding) {
+    const auto& [name, amount] = holding;
+    const size_t allowance = name.ends_with("KiB") ? 128 : name.ends_with("mappings") ? 4 : 0;
+    return amount > before.at(name) + allowance;
+  });
+}
+
+TEST(Death, AtRandomInstantsGivesAnErrorAndLeavesNothingBehind) {
+  constexpr uint32_t kWarmUp = 12;
+  const Device device;
+  const pid_t broker = find_broker();
+  Holdings before;
+  for (uint32_t seed = 0; seed < kWarmUp + rounds(40, 1000) && !HasFailure(); ++seed) {
+    if (seed == kWarmUp) before = measure(broker);
+    survive(device, seed);
+  }
+  ASSERT_FALSE(HasFailure());
+  Holdings after;
+  EXPECT_TRUE(eventually([&] { return !has_grown(before, after = measure(broker)); }));
+  for (const auto& [name, amount] : after) {
+    std::printf("%24s: %zu, then %zu\n", name.c_str(), before[name], amount);
+  }
+}
+
+TEST(Death, WhileOpeningTheDeviceHarmsNobody) {
+  const Device device;
+  std::mt19937 random(1);
+  for (int round = 0; round < rounds(20, 1000); ++round) {
+    const int lifetime = 1 + static_cast<int>(random() % 3000);
+    Peer victim = Peer::fork([&](const Channel& /*test*/) {
+      schedule(Ending::kKilled, lifetime);
+      for (;;) {
+        const Device own_device;
+        const Pair pair(own_device);
+      }
+    });
+    ASSERT_EQ(victim.wait(), SIGKILL);
+  }
+  survive(device, 0);
+}
+
+TEST(Death, EndsASendThatWasWaitingForAReceive) {
+  Peer victim = Peer::spawn([](const Channel& test) {
+    const Device device;
+    const Endpoint endpoint(device);
+    connect_impatiently(test, endpoint);
+    test.meet();
+    pause();
+  });
+  const Device device;
+  const Owned<ibv_comp_channel> channel = own(ibv_create_comp_channel(device.context));
+  const Endpoint endpoint(device, {.channel = channel});
+  connect_impatiently(victim, endpoint);
+  victim.meet();
+  must(ibv_req_notify_cq(endpoint.send_cq, 0));
+  Work::send(endpoint.memory.sge(0, 8)).post(endpoint.qp);
+  EXPECT_TRUE(stays_quiet(channel->fd));
+  victim.kill();
+  // The survivor sleeps, and calls no verb.
+  await_notification(channel);
+  EXPECT_EQ(await_completion(endpoint.send_cq).status, IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST(Death, IsNoticedThoughAForkedChildLivesOn) {
+  const auto child_may_end = shared_with_forks<std::atomic<bool>>();
+  Peer victim = Peer::fork([&](const Channel& test) {
+    const Device device;
+    const Endpoint endpoint(device);
+    connect_impatiently(test, endpoint);
+    if (fork() == 0) _exit(eventually([&] { return child_may_end->load(); }) ? 0 : 1);
+    test.send(endpoint.memory.remote());
+    pause();
+  });
+  const Device device;
+  const Endpoint endpoint(device);
+  connect_impatiently(victim, endpoint);
+  const Work write = Work::write(endpoint.memory.sge(0, 8), victim.receive<Remote>());
+  EXPECT_EQ(endpoint.run(write), IBV_WC_SUCCESS);
+  victim.kill();
+  EXPECT_EQ(endpoint.run(write), IBV_WC_RETRY_EXC_ERR);
+  *child_may_end = true;
+}
+
+TEST(Death, ByExecLetsNoWriteIntoTheNewProgram) {
+  std::array<int, 2> ends{};
+  must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()));
+  const Channel bystander(ends[0]);
+  const Peer victim = Peer::fork([&](const Channel& test) {
+    // Far from where the kernel puts anything by itself.
+    constexpr uint64_t kAddress = uint64_t{1} << 45;
+    void* page = mmap(reinterpret_cast<void*>(kAddress), kPage, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    const Device device;
+    const Endpoint endpoint(device);
+    const Owned<ibv_mr> region = own(ibv_reg_mr(device.pd, page, kPage, kFullAccess));
+    connect_impatiently(test, endpoint);
+    test.send(remote_in(region));
+    test.meet();
+    must(execl(BYSTANDER, BYSTANDER, std::to_string(kAddress).c_str(),
+               std::to_string(ends[1]).c_str(), nullptr));
+  });
+  close(ends[1]);
+  const Device device;
+  const Endpoint endpoint(device);
+  endpoint.memory.word() = 1;
+  connect_impatiently(victim, endpoint);
+  const Work write = Work::write(endpoint.memory.sge(0, 8), victim.receive<Remote>());
+  EXPECT_EQ(endpoint.run(write), IBV_WC_SUCCESS);
+  victim.meet();
+  bystander.receive<char>();
+  EXPECT_EQ(endpoint.run(write), IBV_WC_RETRY_EXC_ERR);
+  bystander.send('e');
+}
+
+}  // namespace
+}  // namespace verbatim::test

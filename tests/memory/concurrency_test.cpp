@@ -1,0 +1,151 @@
+// What other threads and processes do to pages while they move.
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "memory/sharing.h"
+
+namespace verbatim::test {
+namespace {
+
+constexpr int kMoves = 30;
+
+void share_repeatedly(const Share& share, const Pages& pages, const Repeater& other) {
+  for (int round = 0; round < kMoves; ++round) {
+    other.await_step();
+    const auto shared = share(pages.data(), pages.size());
+    other.await_step();
+  }
+}
+
+TEST(WhilePagesMove, AnotherThreadLosesNoStore) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(64 * kPage);
+    pages.word() = 0;
+    Repeater adder([&] { ++std::atomic_ref(pages.word()); });
+    share_repeatedly(share, pages, adder);
+    const uint64_t added = adder.stop();
+    return pages.word() == added;
+  });
+}
+
+TEST(WhilePagesMove, ThreadsThatComeAndGoLoseNoStore) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages(4 * kPage);
+    Repeater starter([&] { std::thread([&] { ++std::atomic_ref(pages.word()); }).join(); });
+    share_repeatedly(share, pages, starter);
+    const uint64_t added = starter.stop();
+    return pages.word() == added && mapping_at(pages.data()).find("memfd") == std::string::npos;
+  });
+}
+
+TEST(WhilePagesMove, AnotherThreadsReadIntoThemSucceeds) {
+  const Share write_protect_and_remap = [](void* memory, size_t bytes) {
+    mprotect(memory, bytes, PROT_READ);
+    return copy_and_remap(memory, bytes);
+  };
+  const Scenario scenario = [](const Share& share) {
+    const Pages pages(64 * kPage);
+    const int file = memfd_create("source", 0);
+    uint64_t count = 0;
+    bool all_arrived = true;
+    Repeater reader([&] {
+      ++count;
+      all_arrived &= pwrite(file, &count, 8, 0) == 8 && pread(file, pages.data(), 8, 0) == 8 &&
+                     pages.word() == count;
+    });
+    share_repeatedly(share, pages, reader);
+    reader.stop();
+    return all_arrived;
+  };
+  expect_only_naive_harms(Moves::kYes, scenario, write_protect_and_remap);
+}
+
+/// Adds to the first word of its parent's pages as MPI's single-copy transports would reach it.
+void add_from_outside(const Channel& parent, const Pages& pages) {
+  uint64_t added = 0;
+  bool all_worked = true;
+  Repeater adder([&] {
+    uint64_t word = 0;
+    const iovec ours{&word, sizeof word};
+    const iovec theirs{pages.data(), sizeof word};
+    all_worked &= process_vm_readv(getppid(), &ours, 1, &theirs, 1, 0) == 8 && word++ == added++ &&
+                  process_vm_writev(getppid(), &ours, 1, &theirs, 1, 0) == 8;
+  });
+  adder.await_step();
+  parent.meet();
+  parent.meet();
+  adder.stop();
+  parent.send(all_worked);
+}
+
+TEST(WhilePagesMove, AnotherProcessLosesNoCrossMemoryWrite) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(256 * kPage);
+    pages.word() = 0;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    const Peer peer = Peer::fork([&](const Channel& parent) { add_from_outside(parent, pages); });
+    peer.meet();
+    for (int round = 0; round < kMoves; ++round) {
+      const auto shared = share(pages.data(), pages.size());
+      usleep(200);
+    }
+    peer.meet();
+    return peer.receive<bool>();
+  });
+}
+
+TEST(WhilePagesMove, NoSignalIsLostAndNoChildIsSeen) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    static std::atomic<uint64_t> taken;
+    signal(SIGRTMIN, [](int) { ++taken; });
+    signal(SIGCHLD, [](int) { abort(); });
+    const Pages pages(kPage);
+    Repeater raiser([] { raise(SIGRTMIN); });
+    share_repeatedly(share, pages, raiser);
+    const uint64_t raised = raiser.stop();
+    return taken == raised && waitpid(-1, nullptr, WNOHANG | __WALL) == -1;
+  });
+}
+
+TEST(WhilePagesMove, TheHeapStaysInUse) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+    Repeater allocator([] { must(pattern(1000) == pattern(1000) ? 0 : EIO); });
+    for (int round = 0; round < kMoves; ++round) {
+      // This takes in the library's own objects, too.
+      const std::string heap = mapping_at(static_cast<char*>(sbrk(0)) - 1);
+      auto* begin = reinterpret_cast<char*>(std::stoull(heap, nullptr, 16));
+      share(begin, static_cast<char*>(sbrk(0)) - begin);
+    }
+    return true;
+  });
+}
+
+TEST(WhilePagesMove, TheFirstThreadMayHaveExited) {
+  Peer::fork([](const Channel& /*test*/) {
+    std::thread([device = new Device] {
+      const auto is_zombie = [] {
+        return lines_of("/proc/self/stat")[0].find(") Z") != std::string::npos;
+      };
+      EXPECT_TRUE(eventually(is_zombie));
+      Region region(device->pd);
+      EXPECT_TRUE(is_moved(region.data()));
+      region.mr.reset();
+      EXPECT_EQ(mapping_at(region.data()).find("memfd"), std::string::npos);
+      std::fflush(nullptr);
+      _exit(testing::Test::HasFailure() ? 1 : 0);
+    }).detach();
+    syscall(SYS_exit, 0);
+  });
+}
+
+}  // namespace
+}  // namespace verbatim::test

@@ -1,0 +1,188 @@
+// Pages that something other than the page tables depends on.
+
+#include <fcntl.h>
+#include <linux/io_uring.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "memory/sharing.h"
+
+namespace verbatim::test {
+namespace {
+
+/// An io_uring whose one fixed buffer pins some pages.
+class FixedBuffer {
+ public:
+  static bool is_available() {
+    return holds_in_child([] {
+      io_uring_params parameters{};
+      return syscall(SYS_io_uring_setup, 1, &parameters) >= 0;
+    });
+  }
+
+  explicit FixedBuffer(const Pages& pages)
+      : buffer_{pages.data(), pages.size()},
+        ring_(static_cast<int>(syscall(SYS_io_uring_setup, 1, &parameters_))) {
+    must(static_cast<int>(
+        syscall(SYS_io_uring_register, ring_, IORING_REGISTER_BUFFERS, &buffer_, 1)));
+  }
+  FixedBuffer(const FixedBuffer&) = delete;
+  ~FixedBuffer() {
+    syscall(SYS_io_uring_register, ring_, IORING_UNREGISTER_BUFFERS, nullptr, 0);
+    close(ring_);
+  }
+
+  /// Whether what the kernel reads into the pinned pages shows in the program's. Works once.
+  bool is_attached() const {
+    std::array<int, 2> ends{};
+    must(pipe(ends.data()));
+    must(write(ends[1], "k", 1) == 1 ? 0 : -1);
+    const auto map = [&](off_t part) {
+      return mmap(nullptr, kPage, kReadWrite, MAP_SHARED, ring_, part);
+    };
+    auto* request = static_cast<io_uring_sqe*>(map(IORING_OFF_SQES));
+    auto* queue = static_cast<uint32_t*>(map(IORING_OFF_SQ_RING));
+    request->opcode = IORING_OP_READ_FIXED;
+    request->fd = ends[0];
+    request->addr = reinterpret_cast<uint64_t>(buffer_.iov_base);
+    request->len = 1;
+    queue[parameters_.sq_off.tail / sizeof *queue] = 1;
+    syscall(SYS_io_uring_enter, ring_, 1, 1, IORING_ENTER_GETEVENTS, nullptr, 0);
+    munmap(request, kPage);
+    munmap(queue, kPage);
+    return *static_cast<char*>(buffer_.iov_base) == 'k';
+  }
+
+ private:
+  io_uring_params parameters_{};
+  iovec buffer_;
+  int ring_;
+};
+
+class PinnedPages : public testing::Test {
+  void SetUp() override {
+    if (!FixedBuffer::is_available()) GTEST_SKIP() << "io_uring is not allowed here";
+  }
+};
+
+TEST_F(PinnedPages, DoNotMove) {
+  expect_only_naive_harms(Moves::kNever, [](const Share& share) {
+    const Pages pages(kPage);
+    const FixedBuffer pinned(pages);
+    const auto shared = share(pages.data(), kPage);
+    return pinned.is_attached();
+  });
+}
+
+TEST_F(PinnedPages, DoNotMoveBackUntilReleased) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages(kPage);
+    const Pages other(kPage);
+    auto shared = share(pages.data(), kPage);
+    {
+      const FixedBuffer pinned(pages);
+      shared.reset();
+      if (!pinned.is_attached()) return false;
+    }
+    return eventually([&] {
+      share(other.data(), kPage);
+      return !is_moved(pages.data());
+    });
+  });
+}
+
+TEST_F(PinnedPages, StayWithTheParentOfAFork) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(2 * kPage);
+    const auto shared = share(pages.data(), pages.size());
+    const FixedBuffer pinned(pages);
+    return holds_in_child([&] { return is_intact(pages) && ++pages.word() != 0; }) &&
+           is_intact(pages) && pinned.is_attached();
+  });
+}
+
+TEST(LockedPages, StayLocked) {
+  expect_only_naive_harms(Moves::kNever, [](const Share& share) {
+    const Pages pages(kPage);
+    must(mlock(pages.data(), kPage));
+    const auto shared = share(pages.data(), kPage);
+    return status_kib("VmLck") == 4;
+  });
+}
+
+TEST(LockedPages, StayLockedIfLockedWhileRegistered) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages(kPage);
+    auto shared = share(pages.data(), kPage);
+    must(mlock(pages.data(), kPage));
+    shared.reset();
+    return status_kib("VmLck") == 4;
+  });
+}
+
+/// Has a thread read each change to some pages' mapping, as libfabric's cache monitor does.
+/// Whoever makes such a change waits for that thread.
+class MappingMonitor {
+ public:
+  static int open() {
+    return static_cast<int>(syscall(SYS_userfaultfd, O_NONBLOCK | UFFD_USER_MODE_ONLY));
+  }
+
+  explicit MappingMonitor(const Pages& pages) {
+    uffdio_api api{UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP};
+    uffdio_register range{{pages.address(), pages.size()}, UFFDIO_REGISTER_MODE_MISSING};
+    must(ioctl(fd_, UFFDIO_API, &api));
+    must(ioctl(fd_, UFFDIO_REGISTER, &range));
+  }
+  MappingMonitor(const MappingMonitor&) = delete;
+  ~MappingMonitor() {
+    reader_.stop();
+    close(fd_);
+  }
+
+  bool saw_a_change() const {
+    reader_.await_step();
+    return saw_a_change_;
+  }
+
+ private:
+  int fd_ = open();
+  std::atomic<bool> saw_a_change_ = false;
+  Repeater reader_{[this] {
+    uffd_msg message{};
+    if (is_readable(fd_, std::chrono::milliseconds(1)) && read(fd_, &message, sizeof message) > 0) {
+      saw_a_change_ = true;
+    }
+  }};
+};
+
+class MonitoredPages : public testing::Test {
+  void SetUp() override {
+    if (close(MappingMonitor::open()) != 0) GTEST_SKIP() << "userfaultfd is not allowed here";
+  }
+};
+
+TEST_F(MonitoredPages, DoNotMove) {
+  expect_only_naive_harms(Moves::kNever, [](const Share& share) {
+    const Pages pages = filled_pages(kPage);
+    const MappingMonitor monitor(pages);
+    share(pages.data(), kPage);
+    return !monitor.saw_a_change();
+  });
+}
+
+TEST_F(MonitoredPages, DoNotMoveBackUnlessTheProgramNeedsIt) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(kPage);
+    auto shared = share(pages.data(), kPage);
+    const MappingMonitor monitor(pages);
+    shared.reset();
+    return !monitor.saw_a_change() && madvise(pages.data(), kPage, MADV_DONTNEED) == 0 &&
+           pages.word() == 0;
+  });
+}
+
+}  // namespace
+}  // namespace verbatim::test

@@ -1,0 +1,101 @@
+// Where ptrace is forbidden, other threads cannot be stopped.
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "memory/sharing.h"
+
+namespace verbatim::test {
+namespace {
+
+void forbid_ptrace(uint32_t action = SECCOMP_RET_ERRNO | EPERM) {
+  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, action),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+  must(static_cast<int>(
+      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program)));
+}
+
+TEST(WithoutPtrace, ASingleThreadStillMovesPages) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    forbid_ptrace(SECCOMP_RET_KILL_PROCESS);
+    const Pages pages = filled_pages(kPage);
+    share(pages.data(), kPage);
+    return is_intact(pages) && mapping_at(pages.data()).find("memfd") == std::string::npos;
+  });
+}
+
+TEST(WithoutPtrace, SeveralThreadsUseTheKernelRoute) {
+  for (const uint32_t action : {SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_KILL_PROCESS}) {
+    Peer::fork([&](const Channel& /*test*/) {
+      forbid_ptrace(action);
+      const Repeater other([] { usleep(1000); });
+      const Device device;
+      const Pair pair(device);
+      EXPECT_FALSE(is_moved(pair.b.memory.data()));
+      EXPECT_TRUE(is_reachable(pair, pair.b.memory.mr));
+    });
+  }
+}
+
+TEST(WithoutPtrace, PagesComeBackWithNoStoreLost) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    forbid_ptrace();
+    const Pages pages(64 * kPage);
+    std::vector<std::shared_ptr<void>> shared;
+    for (size_t page = 0; page < 64; page += 4) {
+      shared.push_back(share(pages.data() + page * kPage, 4 * kPage));
+    }
+    Repeater adder([&] {
+      for (size_t page = 0; page < 64; ++page) ++std::atomic_ref(pages.word(page * kPage));
+    });
+    for (; !shared.empty(); shared.pop_back()) adder.await_step();
+    const uint64_t added = adder.stop();
+    for (size_t page = 0; page < 64; ++page) {
+      if (pages.word(page * kPage) != added || is_moved(pages.data() + page * kPage)) return false;
+    }
+    return madvise(pages.data(), kPage, MADV_DONTNEED) == 0 && pages.word() == 0;
+  });
+}
+
+TEST(WithoutPtrace, AForkedChildNeverSeesItsParentsLaterData) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    forbid_ptrace();
+    const Pages pages(2 * kPage);
+    auto shared = share(pages.data(), pages.size());
+    Repeater other([] { usleep(1000); });
+    const Peer child = Peer::fork([&](const Channel& parent) {
+      parent.meet();
+      EXPECT_EQ(pages.word(kPage), 0);
+      parent.meet();
+    });
+    other.stop();
+    shared.reset();
+    // A new mapping at the same address would move to the same place in the file.
+    replace(pages);
+    usleep(1000);
+    shared = share(pages.data(), pages.size());
+    pages.word(kPage) = 1;
+    child.meet();
+    child.meet();
+    return true;
+  });
+}
+
+TEST(WithAFileSizeLimit, PagesDoNotMove) {
+  expect_harmless(Moves::kNever, [](const Share& share) {
+    const Pages pages = filled_pages(4 * kPage);
+    const rlimit limit{kPage, kPage};
+    must(setrlimit(RLIMIT_FSIZE, &limit));
+    return share(pages.data(), pages.size()) != nullptr;
+  });
+}
+
+}  // namespace
+}  // namespace verbatim::test

@@ -1,0 +1,69 @@
+// Regions must not use up the program's descriptors or mappings.
+
+#include <sys/resource.h>
+
+#include "memory/sharing.h"
+
+namespace verbatim::test {
+namespace {
+
+constexpr size_t kRegions = 100'000;
+
+void limit_descriptors() {
+  const rlimit limit{1024, 1024};
+  must(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/// Leaves most of the usual 1,024 descriptors and 65,530 mappings to the program.
+void expect_within_budget() {
+  EXPECT_LT(count_descriptors(), 256);
+  EXPECT_LT(count_mappings(), 65'530 / 2);
+}
+
+void own_many_regions(const Channel& writer, size_t stride) {
+  limit_descriptors();
+  const Device device;
+  const Endpoint endpoint(device);
+  const Pages pages(kRegions * stride);
+  std::vector<Owned<ibv_mr>> regions;
+  regions.reserve(kRegions);
+  for (size_t i = 0; i < kRegions; ++i) {
+    regions.push_back(own(ibv_reg_mr(device.pd, pages.data() + i * stride, 8, kFullAccess)));
+  }
+  writer.connect(endpoint);
+  for (size_t first = 0; first < kRegions; first += 1000) {
+    std::array<Remote, 1000> batch{};
+    for (size_t i = 0; i < batch.size(); ++i) batch[i] = remote_in(regions[first + i]);
+    writer.send(batch);
+  }
+  writer.meet();
+  expect_within_budget();
+  regions.clear();
+  for (size_t i = 0; i < kRegions; ++i)
+    ASSERT_EQ(pages.word(i * stride), pages.address(i * stride));
+}
+
+void write_to_many_regions(size_t stride) {
+  const Peer writer = Peer::fork([](const Channel& owner) {
+    limit_descriptors();
+    const Device device;
+    const Endpoint endpoint(device);
+    owner.connect(endpoint);
+    for (size_t first = 0; first < kRegions; first += 1000) {
+      for (const Remote region : owner.receive<std::array<Remote, 1000>>()) {
+        endpoint.memory.word() = region.address;
+        must(endpoint.run(Work::write(endpoint.memory.sge(0, 8), region)));
+      }
+    }
+    expect_within_budget();
+    owner.meet();
+  });
+  Peer::fork([&](const Channel& /*test*/) { own_many_regions(writer, stride); });
+}
+
+TEST(AnyRoute, HoldsAHundredThousandRegionsSideBySide) { write_to_many_regions(64); }
+
+TEST(SharedRoute, HoldsAHundredThousandRegionsFarApart) { write_to_many_regions(2 * kPage); }
+
+}  // namespace
+}  // namespace verbatim::test

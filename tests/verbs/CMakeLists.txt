@@ -1,0 +1,12 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_verbs_program(verbs_tests ${sources})
+set_target_properties(verbs_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+
+foreach(link ib roce)
+  foreach(memory shared kernel)
+    add_verbs_test(verbs.${link}.${memory} verbs_tests
+      OPTIONS --link ${link} --memory ${memory} ARGS --gtest_filter=-Exhaustion.*)
+  endforeach()
+endforeach()
+add_verbs_test(verbs.hca_atomics verbs_tests OPTIONS --atomics hca ARGS --gtest_filter=*Atomic*)
+add_verbs_test(verbs.exhaustion verbs_tests ARGS --gtest_filter=Exhaustion.*)
