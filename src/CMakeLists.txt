@@ -12,6 +12,30 @@ add_layer(fabric verbatim_os verbatim_ib)
 add_layer(nic verbatim_fabric)
 add_layer(link verbatim_nic)
 add_layer(memory verbatim_nic)
+add_layer(driver verbatim_link verbatim_memory)
+add_layer(broker verbatim_link)
+
+# The library runs inside other programs, so it brings its own C++ runtime and hides it.
+set(library lib/libverbatim.so)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
+file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS preload/*.cpp)
+add_library(verbatim_preload MODULE ${preload_sources})
+target_link_libraries(verbatim_preload PRIVATE verbatim_driver)
+target_link_options(verbatim_preload PRIVATE -static-libstdc++ -static-libgcc
+  LINKER:--exclude-libs,ALL,--gc-sections,-z,defs,-z,now,-z,nodelete,-Bsymbolic-functions
+  LINKER:--version-script=${exports})
+set_target_properties(verbatim_preload PROPERTIES
+  OUTPUT_NAME verbatim LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(verbatim ${cli_sources})
+target_link_libraries(verbatim PRIVATE verbatim_broker CLI11::CLI11 fmt::fmt)
+target_compile_definitions(verbatim PRIVATE
+  VERBATIM_VERSION="${PROJECT_VERSION}" VERBATIM_LIBRARY="${library}")
+set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Builds whose shared layouts or protocols may differ get different ids, and refuse each other.
 file(GLOB shared_sources CONFIGURE_DEPENDS ib/* fabric/* nic/* link/*)

@@ -80,9 +80,9 @@ bool Departure::release_contexts() {
   }
   if (blocks.empty()) return true;
   for (const uint32_t block : blocks) {
-    for (nic::Guard& guard : std::span(memory.coherence.guards)
-                                 .subspan(size_t{block} * HostMemory::kBlockContexts,
-                                          HostMemory::kBlockContexts)) {
+    for (nic::Guard& guard :
+         std::span(memory.coherence.guards)
+             .subspan(size_t{block} * HostMemory::kBlockContexts, HostMemory::kBlockContexts)) {
       guard.version |= nic::Guard::kHeld;
     }
   }

@@ -12,7 +12,11 @@ class Departure {
  public:
   Departure(nic::Nic& nic, nic::Reader& reader, QpWatcher& watcher, int memory_file,
             fabric::ProcessId process)
-      : nic_(nic), reader_(reader), watcher_(watcher), memory_file_(memory_file), process_(process) {}
+      : nic_(nic),
+        reader_(reader),
+        watcher_(watcher),
+        memory_file_(memory_file),
+        process_(process) {}
 
   /// Returns true once nothing is left.
   bool advance() { return has_ended() && release_readers() && release_contexts(); }

@@ -9,7 +9,8 @@
 
 namespace verbatim::broker {
 
-/// The descriptors that processes have left for their peers, so that a stopped owner can be reached.
+/// The descriptors that processes have left for their peers, so that a stopped owner can be
+/// reached.
 class DescriptorStore {
  public:
   explicit DescriptorStore(EventLoop& loop) : loop_(loop) {}

@@ -37,7 +37,8 @@ LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer lin
 
 LiveFabric::~LiveFabric() {
   std::error_code ignored;
-  for (const auto& [name, id] : hosts_) std::filesystem::remove_all(location_.root_of(name), ignored);
+  for (const auto& [name, id] : hosts_)
+    std::filesystem::remove_all(location_.root_of(name), ignored);
 }
 
 void LiveFabric::serve(const fabric::Join& request, Member& /*member*/, Exchange& exchange) {

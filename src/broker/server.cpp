@@ -66,10 +66,12 @@ class Server {
     } catch (const std::exception& error) {
       const auto* ours = dynamic_cast<const Error*>(&error);
       exchange.reply.error = ours != nullptr ? ours->code() : ENOMEM;
-      std::string_view(error.what()).copy(exchange.reply.cause.data(), sizeof(fabric::Reply::cause) - 1);
+      std::string_view(error.what())
+          .copy(exchange.reply.cause.data(), sizeof(fabric::Reply::cause) - 1);
     }
     if (understood && !message.wants_reply) return;
-    os::send_message(client->socket, std::as_bytes(std::span(&exchange.reply, 1)), exchange.to_pass);
+    os::send_message(client->socket, std::as_bytes(std::span(&exchange.reply, 1)),
+                     exchange.to_pass);
   }
 
   template <class Request>
@@ -97,7 +99,9 @@ class Server {
   }
 
   bool in_use() {
-    const auto attached = [](Client& client) { return client.member.process != fabric::ProcessId{}; };
+    const auto attached = [](Client& client) {
+      return client.member.process != fabric::ProcessId{};
+    };
     return std::any_of(clients_.begin(), clients_.end(), attached) || users_.any();
   }
 

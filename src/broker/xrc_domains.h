@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "nic/host_memory.h"
 #include "fabric/protocol.h"
+#include "nic/host_memory.h"
 
 namespace verbatim::broker {
 

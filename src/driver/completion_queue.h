@@ -63,7 +63,9 @@ class CompletionQueue : public ibv_cq_ex, public Object {
   void bring_forward(Endpoint& endpoint);
   void finish_poll(bool found_any);
   void announce_leftovers();
-  void move(uint32_t from, uint32_t to) { ring_.write(to, ring_.read(from), ring_.timestamp(from)); }
+  void move(uint32_t from, uint32_t to) {
+    ring_.write(to, ring_.read(from), ring_.timestamp(from));
+  }
 
   os::SpinLock lock_;
   std::atomic<bool> announced_{false};

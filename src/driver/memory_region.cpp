@@ -30,7 +30,8 @@ void prefetch_part(nic::Pipeline& pipeline, const Pd& domain, ibv_advise_mr_advi
   const nic::MemoryContext& entry = region->context;
   require(entry.pd == domain.id(), "the region is in another PD", EPERM);
   require(entry.route == nic::Route::kOnDemand, "the region is not an on-demand one");
-  require(!writes || (entry.access & IBV_ACCESS_LOCAL_WRITE) != 0, "the region is read-only", EPERM);
+  require(!writes || (entry.access & IBV_ACCESS_LOCAL_WRITE) != 0, "the region is read-only",
+          EPERM);
   require(entry.covers(part.addr, part.length), "the range reaches outside its region", EFAULT);
   if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return;
 
@@ -164,12 +165,12 @@ MemoryWindow::MemoryWindow(Pd& domain, ibv_mw_type window_type)
   rkey = raw(driver().memory().keys.make(lease_.id(), lease_.generation()));
   driver().windows().add(lease_.guard());
   lease_.change([&] {
-    driver().memory().memory_context(lease_.id()) = {
-        .pd = domain.id(),
-        .rkey = RKey{rkey},
-        .kind = type == IBV_MW_TYPE_1 ? nic::MemoryKind::kWindowType1
-                                      : nic::MemoryKind::kWindowType2,
-        .owner = driver().self()};
+    driver().memory().memory_context(lease_.id()) = {.pd = domain.id(),
+                                                     .rkey = RKey{rkey},
+                                                     .kind = type == IBV_MW_TYPE_1
+                                                                 ? nic::MemoryKind::kWindowType1
+                                                                 : nic::MemoryKind::kWindowType2,
+                                                     .owner = driver().self()};
     lease_.guard().live = 0;
   });
 }

@@ -31,7 +31,8 @@ ibv_qp_attr merge_attributes(const Driver& driver, ibv_qp_attr current, const ib
   take(IBV_QP_EN_SQD_ASYNC_NOTIFY, &ibv_qp_attr::en_sqd_async_notify);
   take_up_to(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index, driver.host().pkey_count - 1,
              "pkey_index is beyond the port's table");
-  take_up_to(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num, kLow24Bits, "dest_qp_num has over 24 bits");
+  take_up_to(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num, kLow24Bits,
+             "dest_qp_num has over 24 bits");
   take_up_to(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout, 31, "timeout is over 31");
   take_up_to(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer, 31, "min_rnr_timer is over 31");
   take_up_to(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt, 7, "retry_cnt is over 7");

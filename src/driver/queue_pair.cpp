@@ -194,8 +194,8 @@ void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& creation) {
   attributes.rq_psn = raw(sends_.block().receive.psn.load());
   if (transport_ == Transport::kUd) attributes.path_mtu = IBV_MTU_4096;
   attributes.cap = sizes_;
-  creation = {qp_base.qp_context, qp_base.send_cq, qp_base.recv_cq,     qp_base.srq,
-              sizes_,             qp_base.qp_type, signals_all_ ? 1 : 0};
+  creation = {qp_base.qp_context, qp_base.send_cq,     qp_base.recv_cq, qp_base.srq, sizes_,
+              qp_base.qp_type,    signals_all_ ? 1 : 0};
 }
 
 void QueuePair::set_membership(const Gid& gid, Lid lid, bool member) {

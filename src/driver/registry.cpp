@@ -33,7 +33,8 @@ Registry& Registry::instance() {
 void Registry::add(const std::shared_ptr<Object>& object) {
   const std::lock_guard lock(mutex_);
   uint32_t& count = counts_[raw(object->kind())];
-  require(count < limit_of(object->kind()), "the device's limit on such objects is reached", ENOMEM);
+  require(count < limit_of(object->kind()), "the device's limit on such objects is reached",
+          ENOMEM);
   by_handle_[object->public_handle()] = object;
   ++count;
   if (raises_events(object->kind())) event_sources_[object->subject()] = object.get();

@@ -113,8 +113,8 @@ int SendQueue::post_one(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryK
   if (const int error = admit(wr.opcode, 0)) return error;
   nic::WorkRequest request;
   start(request, Opcode(wr.opcode), wr.wr_id, wr.send_flags, 0);
-  const nic::SgeList sges(wr.sg_list,
-                          is_in(request.opcode, kLocalOnly) ? 0 : static_cast<uint32_t>(wr.num_sge));
+  const nic::SgeList sges(
+      wr.sg_list, is_in(request.opcode, kLocalOnly) ? 0 : static_cast<uint32_t>(wr.num_sge));
   if (const int error = measure(request, sges)) return error;
   if (is_in(request.opcode, kExtendedOnly) ||
       !describe_operands(request, wr, transport_, window_kind)) [[unlikely]] {

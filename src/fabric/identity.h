@@ -15,6 +15,7 @@ inline constexpr const char* kFirmwareVersion = "1.0.0";
 inline constexpr uint8_t kLinkWidth = 2;
 inline constexpr uint8_t kLinkSpeed = 32;
 inline constexpr uint8_t kPhysicalLinkUp = 5;
+inline constexpr uint32_t kLinkGigabits = 100;
 
 /// The interface that a RoCE port's GIDs belong to.
 inline constexpr const char* kNetDevice = "lo";

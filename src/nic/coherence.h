@@ -100,7 +100,8 @@ struct Coherence {
 
   /// The other half, for a store and a load outside a Pass.
   void order_as_reader() {
-    if (readers_fence) [[unlikely]] readers_in_use.fetch_add(0);
+    if (readers_fence) [[unlikely]]
+      readers_in_use.fetch_add(0);
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
 

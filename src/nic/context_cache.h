@@ -194,7 +194,9 @@ class ContextCache {
     for (Entry* victim : victims) stamps.push_back(victim->stamp.exchange(0));
     const std::span<Reader> readers = coherence_.readers();
     const auto is_ours = [&](const Reader& reader) { return reader.owner == process_; };
-    const auto is_sibling = [&](const Reader& reader) { return is_ours(reader) && &reader != self; };
+    const auto is_sibling = [&](const Reader& reader) {
+      return is_ours(reader) && &reader != self;
+    };
     if (std::any_of(readers.begin(), readers.end(), is_sibling)) coherence_.meet_readers();
     for (size_t i = 0; i < victims.size(); ++i) {
       os::interleave();

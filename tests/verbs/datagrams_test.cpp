@@ -28,7 +28,8 @@ class Datagrams : public PairTest {
   }
   void use_global_path(uint8_t gid_index) {
     path.is_global = 1;
-    path.grh = {.flow_label = 0x12345, .sgid_index = gid_index, .hop_limit = 9, .traffic_class = 32};
+    path.grh = {
+        .flow_label = 0x12345, .sgid_index = gid_index, .hop_limit = 9, .traffic_class = 32};
     must(ibv_query_gid(context, kPort, gid_index, &path.grh.dgid));
     ah = own(ibv_create_ah(pd, &path));
   }
@@ -93,8 +94,8 @@ TEST_F(Datagrams, CanBeAnsweredFromTheirCompletion) {
   for (int gid_index = -1; gid_index < device.port.gid_tbl_len; ++gid_index) {
     if (gid_index >= 0) use_global_path(gid_index);
     ibv_wc received = deliver(send());
-    const auto back =
-        own(ibv_create_ah_from_wc(pd, &received, reinterpret_cast<ibv_grh*>(b.memory.data()), kPort));
+    const auto back = own(
+        ibv_create_ah_from_wc(pd, &received, reinterpret_cast<ibv_grh*>(b.memory.data()), kPort));
     post_receive(a.qp, a.memory.sge(2 * kPage, 64));
     EXPECT_EQ(b.run(Work::send(b.memory.sge(0, 8)).to(back, received.src_qp)), IBV_WC_SUCCESS);
     EXPECT_EQ(await_success(a.receive_cq).wc_flags, received.wc_flags);
@@ -152,7 +153,8 @@ TEST_F(Datagrams, AddressHandlesAreChecked) {
   };
   EXPECT_EQ(create_with([](ibv_ah_attr& set) { set.port_num = 0; }), EINVAL);
   EXPECT_EQ(create_with([](ibv_ah_attr& set) { set.port_num = 2; }), EINVAL);
-  EXPECT_EQ(create_with([](ibv_ah_attr& set) { set.is_global = 0; }), device.is_roce() ? EINVAL : 0);
+  EXPECT_EQ(create_with([](ibv_ah_attr& set) { set.is_global = 0; }),
+            device.is_roce() ? EINVAL : 0);
   EXPECT_EQ(create_with([&](ibv_ah_attr& set) {
               set.is_global = 1;
               set.grh.sgid_index = device.port.gid_tbl_len;

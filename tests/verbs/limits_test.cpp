@@ -138,7 +138,8 @@ TEST_F(Exhaustion, OfSharedReceiveQueues) {
 
 TEST_F(Exhaustion, OfQueuePairs) {
   const auto cq = device.create_cq();
-  ibv_qp_init_attr initial{.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+  ibv_qp_init_attr initial{
+      .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
   expect_exactly(limits.max_qp, [&] { return ibv_create_qp(pd, &initial); });
 }
 

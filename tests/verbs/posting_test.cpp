@@ -61,7 +61,8 @@ TEST_F(Posting, AChainOfReceivesStopsWhenTheQueueIsFull) {
   EXPECT_EQ(ibv_post_recv(b.qp, chain.data(), &bad), ENOMEM);
   EXPECT_EQ(bad, &chain[kDepth]);
   must(try_move(b.qp, IBV_QPS_ERR));
-  for (uint32_t i = 0; i < kDepth; ++i) EXPECT_TRUE(completes(b.receive_cq, i, IBV_WC_WR_FLUSH_ERR));
+  for (uint32_t i = 0; i < kDepth; ++i)
+    EXPECT_TRUE(completes(b.receive_cq, i, IBV_WC_WR_FLUSH_ERR));
   EXPECT_TRUE(stays_empty(b.receive_cq));
 }
 

@@ -11,7 +11,8 @@ struct Masks {
   int optional = 0;
 };
 
-/// The specification's table of transitions, without alternate paths, or nothing for a forbidden one.
+/// The specification's table of transitions, without alternate paths, or nothing for a forbidden
+/// one.
 std::optional<Masks> masks_of(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   const bool rc = type == IBV_QPT_RC;
   const int key = type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
@@ -32,8 +33,8 @@ std::optional<Masks> masks_of(ibv_qp_type type, ibv_qp_state from, ibv_qp_state 
   constexpr int kReliability = IBV_QP_PORT | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                                IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC |
                                IBV_QP_MIN_RNR_TIMER;
-  return Masks{0, IBV_QP_PKEY_INDEX | key | (type == IBV_QPT_UD ? 0 : IBV_QP_AV) |
-                      (rc ? kReliability : 0)};
+  return Masks{
+      0, IBV_QP_PKEY_INDEX | key | (type == IBV_QPT_UD ? 0 : IBV_QP_AV) | (rc ? kReliability : 0)};
 }
 
 constexpr std::array kStates = {IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS,

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "fabric/location.h"
+#include "os/fd.h"
+
+/// How the commands find a fabric, and start its broker.
+namespace verbatim::cli {
+
+/// The hidden command that a broker runs as. Its standard input is the listening socket.
+inline constexpr const char* kBrokerCommand = "broker";
+
+/// Creates this user's runtime folder if need be, and refuses one that others could tamper with.
+fabric::Location locate_fabric(const std::string& name);
+
+os::Fd connect_or_start(const fabric::Location& location);
+
+}  // namespace verbatim::cli

@@ -1,0 +1,81 @@
+// Completion queues, classic and extended.
+
+#include "preload/verbs/operations.h"
+
+namespace verbatim::preload {
+namespace {
+
+using driver::CompletionQueue;
+
+CompletionQueue& queue_of(ibv_cq_ex* cq) { return static_cast<CompletionQueue&>(*cq); }
+
+template <auto kField, class Result>
+Result read_field(ibv_cq_ex* cq) {
+  return queue_of(cq).current().*kField;
+}
+
+uint64_t read_wallclock(ibv_cq_ex* cq) {
+  const auto boot =
+      std::chrono::system_clock::now().time_since_epoch() - os::Clock::now().time_since_epoch();
+  return queue_of(cq).current_time() + boot.count();
+}
+
+void add_polling_operations(ibv_cq_ex& table) {
+  table.start_poll = [](ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+    return attributes != nullptr && attributes->comp_mask != 0 ? EINVAL : queue_of(cq).start();
+  };
+  table.next_poll = [](ibv_cq_ex* cq) { return queue_of(cq).next(); };
+  table.end_poll = [](ibv_cq_ex* cq) { queue_of(cq).end(); };
+  table.read_opcode = read_field<&ibv_wc::opcode>;
+  table.read_vendor_err = read_field<&ibv_wc::vendor_err>;
+  table.read_byte_len = read_field<&ibv_wc::byte_len>;
+  table.read_imm_data = [](ibv_cq_ex* cq) { return queue_of(cq).current().imm_data; };
+  table.read_qp_num = read_field<&ibv_wc::qp_num>;
+  table.read_src_qp = read_field<&ibv_wc::src_qp>;
+  table.read_wc_flags = read_field<&ibv_wc::wc_flags>;
+  table.read_slid = read_field<&ibv_wc::slid>;
+  table.read_sl = read_field<&ibv_wc::sl>;
+  table.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
+  table.read_completion_ts = [](ibv_cq_ex* cq) { return queue_of(cq).current_time(); };
+  table.read_completion_wallclock_ns = read_wallclock;
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
+  return pointer_or_null([=] {
+    auto& cq = create<CompletionQueue>(device_of(context), argument(attributes));
+    add_polling_operations(cq);
+    return &cq;
+  });
+}
+
+int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
+  if (room < 0 || (room > 0 && completions == nullptr)) [[unlikely]] {
+    return -EINVAL;
+  }
+  return CompletionQueue::from(cq).poll({completions, static_cast<size_t>(room)});
+}
+
+}  // namespace
+
+VERBATIM_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_context,
+                                      ibv_comp_channel* channel, int vector) {
+  ibv_cq_init_attr_ex attributes{static_cast<uint32_t>(capacity), cq_context, channel,
+                                 static_cast<uint32_t>(vector)};
+  return ibv_cq_ex_to_cq(create_cq_ex(context, &attributes));
+}
+
+VERBATIM_EXPORT int ibv_resize_cq(ibv_cq* cq, int capacity) {
+  return error_number([=] { driver::find<CompletionQueue>(cq).resize(capacity); });
+}
+
+VERBATIM_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy(driver::Kind::kCq, cq); }
+
+void add_cq_operations(verbs_context& table) {
+  table.create_cq_ex = create_cq_ex;
+  table.context.ops.poll_cq = poll_cq;
+  table.context.ops.req_notify_cq = [](ibv_cq* cq, int solicited_only) {
+    return CompletionQueue::from(cq).arm(solicited_only != 0);
+  };
+}
+
+}  // namespace verbatim::preload

@@ -1,0 +1,90 @@
+// Completion channels and asynchronous events.
+
+#include <unistd.h>
+
+#include "preload/verbs/operations.h"
+
+namespace verbatim::preload {
+namespace {
+
+using driver::Kind;
+using driver::Object;
+using driver::Registry;
+
+/// Through libc, so that the wait is a cancellation point, as it is in the stock library.
+bool read_event(int fd, fabric::Event& event) {
+  return read(fd, &event, sizeof event) == sizeof event;
+}
+
+Kind kind_of_element(ibv_event_type type) {
+  switch (type) {
+    case IBV_EVENT_CQ_ERR: return Kind::kCq;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return Kind::kQp;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED: return Kind::kSrq;
+    default: return Kind::kContext;
+  }
+}
+
+}  // namespace
+
+VERBATIM_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return pointer_or_null([=] { return &create<driver::CompletionChannel>(device_of(context)); });
+}
+
+VERBATIM_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return destroy(Kind::kChannel, channel);
+}
+
+VERBATIM_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  if (channel == nullptr || cq == nullptr || cq_context == nullptr) {
+    errno = EINVAL;
+    return -1;
+  }
+  for (fabric::Event event{}; read_event(channel->fd, event);) {
+    Object* source = Registry::instance().take_event(nic::Subject{event.subject});
+    if (source == nullptr) continue;
+    auto& queue = static_cast<driver::CompletionQueue&>(*source);
+    queue.note_event();
+    *cq = queue.classic();
+    *cq_context = queue.cq_context;
+    return 0;
+  }
+  return -1;
+}
+
+VERBATIM_EXPORT void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
+  Registry::instance().acknowledge(cq, count);
+}
+
+VERBATIM_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* result) {
+  if (error_number([=] { device_of(context), argument(result); }) != 0) return -1;
+  for (fabric::Event event{}; read_event(context->async_fd, event);) {
+    *result = {.event_type = ibv_event_type(event.type)};
+    if (kind_of_element(result->event_type) == Kind::kContext) {
+      result->element.port_num = limits::kPort;
+      return 0;
+    }
+    if (Object* source = Registry::instance().take_event(nic::Subject{event.subject})) {
+      // The union's other members are pointers too.
+      result->element.qp = static_cast<ibv_qp*>(source->public_handle());
+      return 0;
+    }
+  }
+  return -1;
+}
+
+VERBATIM_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
+  if (event != nullptr && kind_of_element(event->event_type) != Kind::kContext) {
+    Registry::instance().acknowledge(event->element.qp, 1);
+  }
+}
+
+}  // namespace verbatim::preload
