@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "nic/host_memory.h"
+#include "os/function_ref.h"
 
 namespace verbatim::driver {
 
