@@ -12,7 +12,7 @@ class ParentDomain : public DeviceTest {
 };
 
 TEST_F(ParentDomain, IsInterchangeableWithItsProtectionDomain) {
-  const Pair pair(device, {.pd = parent}, {});
+  const Pair pair(device, {.pd = parent}, EndpointOptions{});
   const Region source(pd);
   const Region target(parent);
   source.word() = 42;
