@@ -21,7 +21,11 @@ if(VERBATIM_SANITIZE)
   add_link_options(-fsanitize=${VERBATIM_SANITIZE})
 endif()
 
-add_subdirectory(src)
+if(VERBATIM_SANITIZE)
+  add_subdirectory(src EXCLUDE_FROM_ALL)  # Only the layers that the tests link are built.
+else()
+  add_subdirectory(src)
+endif()
 if(VERBATIM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -4,7 +4,10 @@ function(add_layer name)
   add_library(verbatim_${name} STATIC ${sources})
   target_include_directories(verbatim_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(verbatim_${name} PUBLIC ${ARGN})
+  target_link_libraries(verbatim_layers INTERFACE verbatim_${name})
 endfunction()
+
+add_library(verbatim_layers INTERFACE)
 
 add_layer(os)
 add_layer(ib)

@@ -1,8 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# Each folder with a CMakeLists.txt is a suite. Sanitizer builds have only the first two.
-set(suites unit races)
+# Each folder with a CMakeLists.txt is a suite. Sanitizer builds have only the first three.
+set(suites unit races fuzz)
 if(NOT VERBATIM_SANITIZE)
   list(APPEND suites support model verbs memory failure programs)
 endif()

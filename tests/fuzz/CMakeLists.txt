@@ -1,0 +1,25 @@
+# To fuzz with coverage, for as long as you like:
+#   CXX=clang++ cmake --preset asan -B build-fuzz -DVERBATIM_SANITIZE=address,fuzzer-no-link
+#   cmake --build build-fuzz --target maps_fuzz && build-fuzz/tests/fuzz/maps_fuzz
+if(VERBATIM_SANITIZE STREQUAL "thread")
+  return()
+elseif(VERBATIM_SANITIZE MATCHES "fuzzer")
+  add_library(fuzz_driver OBJECT libfuzzer_driver.cpp)
+  target_link_options(fuzz_driver PUBLIC -fsanitize=fuzzer)
+else()
+  add_library(fuzz_driver OBJECT seeded_driver.cpp)
+endif()
+target_include_directories(fuzz_driver PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(fuzz_driver PUBLIC -O0)
+
+# add_fuzz_target(<name> <runs> <library>...)
+# Builds <name>_fuzz.cpp, which defines what fuzz.h declares, and tests it on <runs> inputs.
+function(add_fuzz_target name runs)
+  add_executable(${name}_fuzz ${name}_fuzz.cpp)
+  target_link_libraries(${name}_fuzz PRIVATE fuzz_driver ${ARGN})
+  add_test(NAME fuzz.${name} COMMAND ${name}_fuzz -runs=${runs} -seed=1)
+  set_tests_properties(fuzz.${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+add_fuzz_target(global_header 100000 verbatim_ib)
+add_fuzz_target(maps 20000 verbatim_os)
