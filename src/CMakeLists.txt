@@ -16,14 +16,16 @@ add_layer(nic verbatim_fabric)
 add_layer(link verbatim_nic)
 add_layer(memory verbatim_nic)
 add_layer(driver verbatim_link verbatim_memory)
-add_layer(broker verbatim_link)
+add_layer(subnet verbatim_fabric)
+add_layer(mad verbatim_driver verbatim_subnet)
+add_layer(broker verbatim_link verbatim_subnet)
 
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
 set(library lib/libverbatim.so)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
 file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS preload/*.cpp)
 add_library(verbatim_preload MODULE ${preload_sources})
-target_link_libraries(verbatim_preload PRIVATE verbatim_driver)
+target_link_libraries(verbatim_preload PRIVATE verbatim_mad)
 target_link_options(verbatim_preload PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--exclude-libs,ALL,--gc-sections,-z,defs,-z,now,-z,nodelete,-Bsymbolic-functions
   LINKER:--version-script=${exports})

@@ -30,6 +30,7 @@ LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer lin
       memory_(initialise(mapping_, link)),
       descriptors_(loop),
       domains_(memory_),
+      mads_(loop, memory_.subnet),
       nic_(memory_, add_process(), *this),
       reader_(*memory_.coherence.add_reader(nic_.self)),
       watcher_(loop, nic_, reader_),
@@ -130,8 +131,14 @@ void LiveFabric::serve(const fabric::CloseDomain& request, Member& member, Excha
   domains_.close(member.host, member.process, request.file);
 }
 
+void LiveFabric::serve(const fabric::OpenMadLine& /*request*/, Member& member, Exchange& exchange) {
+  exchange.given_away = mads_.open_line(member);
+  exchange.to_pass = exchange.given_away.get();
+}
+
 void LiveFabric::remove(const Member& member) {
   if (member.process == ProcessId{}) return;
+  mads_.close_line(member.process);
   departures_.try_emplace(member.process, nic_, reader_, watcher_, file_.get(), member.process);
   departure_nap_ = 100us;
   advance_departures();

@@ -4,23 +4,11 @@
 
 #include "broker/departure.h"
 #include "broker/descriptor_store.h"
+#include "broker/mad_exchange.h"
 #include "broker/xrc_domains.h"
 #include "fabric/location.h"
 
 namespace verbatim::broker {
-
-/// One connection, as the fabric knows it. Only a process that has attached has ids.
-struct Member {
-  fabric::ProcessId process{};
-  fabric::HostId host{};
-};
-
-/// One request's descriptors and its reply.
-struct Exchange {
-  os::Fd received;
-  fabric::Reply reply;
-  int to_pass = -1;
-};
 
 /// A fabric from its first user to its last: the shared memory, its hosts and its processes.
 class LiveFabric : nic::BrokerPort {
@@ -40,6 +28,7 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::SetMembership& request, Member& member, Exchange& exchange);
   void serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange);
   void serve(const fabric::CloseDomain& request, Member& member, Exchange& exchange);
+  void serve(const fabric::OpenMadLine& request, Member& member, Exchange& exchange);
 
   /// Call this when a member's connection has ended.
   void remove(const Member& member);
@@ -63,6 +52,7 @@ class LiveFabric : nic::BrokerPort {
 
   DescriptorStore descriptors_;
   XrcDomains domains_;
+  MadExchange mads_;
   nic::Nic nic_;
   nic::Reader& reader_;
   QpWatcher watcher_;

@@ -15,6 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kVerbsAbiVersion = 6;
+constexpr int kMadAbiVersion = 5;
+constexpr int kCmAbiVersion = 4;
 
 /// A directory of read-only attributes, each one line long.
 class Directory {
@@ -119,6 +121,22 @@ void write_verbs_node(const Directory& root) {
   node.link("device", fs::path("../../infiniband") / fabric::kDeviceName / "device");
 }
 
+/// The library answers for these nodes itself. The links only let programs see that they exist.
+void write_management_nodes(const Directory& root, LinkLayer link) {
+  const Directory devices = root / "dev/infiniband";
+  devices.link("rdma_cm", "/dev/null");
+  (root / "sys/class/misc/rdma_cm").add("abi_version", std::to_string(kCmAbiVersion));
+  const Directory nodes = root / "sys/class/infiniband_mad";
+  nodes.add("abi_version", std::to_string(kMadAbiVersion));
+  for (const std::string name : {"umad0", "issm0"}) {
+    if (name == "issm0" && link == LinkLayer::kRoce) continue;
+    devices.link(name, "/dev/null");
+    const Directory node = nodes / name;
+    node.add("ibdev", fabric::kDeviceName);
+    node.add("port", std::to_string(limits::kPort));
+  }
+}
+
 }  // namespace
 
 void write_sysfs(const fs::path& root, const fabric::Subnet& subnet, fabric::HostId host,
@@ -129,6 +147,7 @@ void write_sysfs(const fs::path& root, const fabric::Subnet& subnet, fabric::Hos
   write_port(adapter / "ports" / std::to_string(limits::kPort), subnet[host], subnet.link);
   write_parent_device(adapter / "device");
   write_verbs_node(top);
+  write_management_nodes(top, subnet.link);
 }
 
 }  // namespace verbatim::broker

@@ -1,7 +1,5 @@
 #include "driver/agent.h"
 
-#include <poll.h>
-
 #include "driver/driver.h"
 #include "nic/atomics.h"
 #include "os/signals.h"
@@ -42,6 +40,34 @@ void Agent::main_thread_left() {
   wake();
 }
 
+void Agent::take_on(Chore& chore, Triggers triggers) {
+  const std::lock_guard lock(memory::SharedPages::lock());
+  chore_ = &chore;
+  triggers_ = triggers;
+  wake();
+}
+
+void Agent::give_up(const Chore& chore) {
+  const std::lock_guard lock(memory::SharedPages::lock());
+  if (chore_ != &chore) return;
+  chore_ = nullptr;
+  triggers_ = {-1, -1};
+  wake();
+}
+
+void Agent::run_chore(std::span<pollfd, 2> triggers) {
+  const std::lock_guard no_pages_move(memory::SharedPages::lock());
+  try {
+    if (chore_ != nullptr) chore_->run_chore();
+  } catch (const std::exception&) {
+    // It is out of memory, and runs again when its descriptors call for that.
+  }
+  for (size_t i = 0; i < triggers.size(); ++i) {
+    const bool broken = (triggers[i].revents & ~POLLIN) != 0;
+    triggers[i] = {broken ? -1 : triggers_[i], POLLIN, 0};
+  }
+}
+
 void Agent::run() {
   pthread_setname_np(pthread_self(), "verbatim");
   const auto tid = static_cast<pid_t>(os::sys(SYS_gettid));
@@ -54,8 +80,9 @@ void Agent::run() {
   tid_ = tid;
   os::futex_wake(tid_);
 
-  std::array<pollfd, 2> waits{{{tasks_.fd(), POLLIN, 0}, {driver_.broker().fd(), POLLRDHUP, 0}}};
-  auto& [tasks, broker] = waits;
+  std::array<pollfd, 4> waits{
+      {{tasks_.fd(), POLLIN, 0}, {driver_.broker().fd(), POLLRDHUP, 0}, {-1}, {-1}}};
+  auto& [tasks, broker, first_trigger, second_trigger] = waits;
   // A main thread that has left stays in the count.
   while (!outlives_main_ || memory::ThreadFreezer::count_program_threads() > 1) {
     os::sys(SYS_poll, waits.data(), waits.size(), outlives_main_ || tasks.fd < 0 ? kCheckMs : -1);
@@ -63,12 +90,18 @@ void Agent::run() {
     if (broker.revents != 0) {
       // The broker has died, or the program has closed our descriptors and may reuse their numbers.
       if ((broker.revents & POLLNVAL) == 0) driver_.report_broker_gone();
-      tasks.fd = broker.fd = -1;
-    } else if (fabric::Event task{};
-               tasks.revents == POLLIN && os::sys(SYS_read, tasks.fd, &task, sizeof task) > 0) {
+      for (pollfd& wait : waits) wait.fd = -1;
+      continue;
+    }
+    fabric::Event task{};
+    if (tasks.revents == POLLIN && os::sys(SYS_read, tasks.fd, &task, sizeof task) > 0) {
       serve(task);
     } else if (tasks.revents != 0) {
       tasks.fd = -1;
+    }
+    if (task.type == raw(nic::AgentTask::kLookAround) || first_trigger.revents != 0 ||
+        second_trigger.revents != 0) {
+      run_chore(std::span(waits).last<2>());
     }
   }
 }

@@ -99,6 +99,13 @@ bool Driver::with_qp(QpNumber number,
   return found;
 }
 
+std::shared_ptr<void> Driver::management_port(os::FunctionRef<std::shared_ptr<void>()> open) {
+  const std::lock_guard lock(management_mutex_);
+  std::shared_ptr<void> port = management_port_.lock();
+  if (!port) management_port_ = port = open();
+  return port;
+}
+
 void Driver::disown_after_fork() {
   inherited_ = true;
   this_thread = {};

@@ -69,6 +69,10 @@ class Driver : nic::BrokerPort {
   /// Runs `use` on a QP's pinned view, waiting out any change. Returns false if it is absent.
   bool with_qp(QpNumber number, os::FunctionRef<void(nic::Pipeline&, const nic::QpView&)> use);
 
+  Agent& agent() { return *agent_; }
+  /// The MAD port belongs to a higher layer. `open` makes one if nothing holds the last.
+  std::shared_ptr<void> management_port(os::FunctionRef<std::shared_ptr<void>()> open);
+
   bool inherited() const { return inherited_; }
   void disown_after_fork();
   void thread_left();
@@ -112,6 +116,8 @@ class Driver : nic::BrokerPort {
   memory::SharedPages pages_;
   WindowList windows_;
   std::shared_mutex placement_;
+  std::mutex management_mutex_;
+  std::weak_ptr<void> management_port_;
   std::optional<Agent> agent_;
 };
 

@@ -69,9 +69,11 @@ struct OpenDomain {
 struct CloseDomain {
   os::FileId file;
 };
+/// The reply has a socket that takes a subnet::Arrival and gives a MadPacket.
+struct OpenMadLine {};
 
 using Request = std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership,
-                             OpenDomain, CloseDomain>;
+                             OpenDomain, CloseDomain, OpenMadLine>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {

@@ -26,6 +26,7 @@ class Fd {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
+  int release() { return std::exchange(fd_, -1); }
   Fd duplicate() const { return Fd(checked(sys(SYS_fcntl, fd_, F_DUPFD_CLOEXEC, 0), "dup")); }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include "preload/libc/device_nodes.h"
 #include "preload/libc/host_paths.h"
 #include "preload/libc/wrapper.h"
 
@@ -10,8 +11,10 @@ namespace {
 
 /// All forms meet here. `open_file` is the one that the program called.
 template <class Open>
-int open_path(const char* path, [[maybe_unused]] int flags, Open open_file) {
-  return redirect(path, open_file);
+int open_path(const char* path, int flags, Open open_file) {
+  if (!is_host_path(path)) return open_file(path);
+  const std::optional<int> device = open_device_node(path, flags);
+  return device ? *device : call_with_host_path(path, open_file);
 }
 
 }  // namespace

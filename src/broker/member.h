@@ -1,0 +1,22 @@
+#pragma once
+
+#include "fabric/protocol.h"
+
+namespace verbatim::broker {
+
+/// One connection, as the fabric knows it. Only a process that has attached has ids.
+struct Member {
+  fabric::ProcessId process{};
+  fabric::HostId host{};
+};
+
+/// One request's descriptors and its reply.
+struct Exchange {
+  os::Fd received;
+  fabric::Reply reply;
+  int to_pass = -1;
+  /// Keeps a descriptor open until it has been passed.
+  os::Fd given_away;
+};
+
+}  // namespace verbatim::broker

@@ -1,0 +1,92 @@
+#include "mad/port.h"
+
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+
+#include "driver/process.h"
+#include "subnet/carry.h"
+
+namespace verbatim::mad {
+namespace {
+
+/// So that the program's own threads get turns under a flood.
+constexpr int kPacketsPerTurn = 64;
+
+os::Fd open_line(fabric::Connection& broker) {
+  os::Fd line = broker.ask(fabric::OpenMadLine{}).passed;
+  require(static_cast<bool>(line), "the process has no free descriptor", EMFILE);
+  return line;
+}
+
+}  // namespace
+
+std::shared_ptr<Port> Port::acquire() {
+  std::shared_ptr<driver::Driver> driver = driver::acquire_driver();
+  return std::static_pointer_cast<Port>(
+      driver->management_port([&] { return std::make_shared<Port>(driver); }));
+}
+
+Port::Port(std::shared_ptr<driver::Driver> driver)
+    : driver_(std::move(driver)),
+      line_(open_line(driver_->broker())),
+      alarm_(checked(os::sys(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
+                     "create a timer")) {
+  driver_->agent().take_on(*this, {line_.get(), alarm_.get()});
+}
+
+Port::~Port() { driver_->agent().give_up(*this); }
+
+void Port::send(const MadPacket& packet) {
+  const auto arrival = subnet::carry(driver_->memory().subnet, driver_->host_id(), packet);
+  if (!arrival) return;
+  const auto expects = [&](const Client* client) { return client->expects(arrival->packet); };
+  if (arrival->host == driver_->host_id() &&
+      std::any_of(clients_.begin(), clients_.end(), expects)) {
+    looped_.push_back(arrival->packet);
+  } else {
+    // The broker never waits for anyone, so this wait is short.
+    os::sys_retry(SYS_sendto, line_.get(), &*arrival, sizeof *arrival, MSG_NOSIGNAL);
+  }
+}
+
+void Port::dispatch(const MadPacket& packet) {
+  try {
+    for (Client* client : clients_) {
+      if (client->receive(packet)) return;
+    }
+  } catch (const std::exception&) {
+    // Lost, as any datagram may be.
+  }
+}
+
+void Port::settle() noexcept {
+  for (; !looped_.empty(); looped_.pop_front()) dispatch(looped_.front());
+  os::Time next = os::kNever;
+  for (const Client* client : clients_) next = std::min(next, client->deadline());
+  // An alarm that is too early costs less than moving it for each packet.
+  if (next >= alarm_time_) return;
+  alarm_time_ = next;
+  const itimerspec setting{{}, os::to_timespec(std::max(next.time_since_epoch(), os::Duration(1)))};
+  os::sys(SYS_timerfd_settime, alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+}
+
+void Port::run_chore() {
+  const Turn turn(*this);
+  MadPacket packet;
+  for (int count = 0; count < kPacketsPerTurn; ++count) {
+    if (os::sys(SYS_recvfrom, line_.get(), &packet, sizeof packet, MSG_DONTWAIT) != sizeof packet) {
+      break;
+    }
+    dispatch(packet);
+  }
+  const os::Time now = os::Clock::now();
+  if (now < alarm_time_) return;
+  uint64_t expirations = 0;
+  os::sys(SYS_read, alarm_.get(), &expirations, sizeof expirations);
+  alarm_time_ = os::kNever;
+  for (Client* client : clients_) {
+    if (client->deadline() <= now) client->expire(now);
+  }
+}
+
+}  // namespace verbatim::mad
