@@ -1,0 +1,59 @@
+"""Takes one figure from each measuring program, always on the same two cores."""
+
+import csv
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+
+from harness import Failure, Sandbox
+
+SERVER_CPU, CLIENT_CPU = sorted(os.sched_getaffinity(0))[:2]
+
+
+def pinned_pair(sandbox: Sandbox, server: Sequence[object], client: Sequence[object],
+                env: Mapping[str, object] = {}) -> str:
+    """Returns what the client printed."""
+    return sandbox.pair(["taskset", "-c", SERVER_CPU, *server],
+                        ["taskset", "-c", CLIENT_CPU, *client], env=env)[1].stdout
+
+
+def limit_ns(sandbox: Sandbox, name: str) -> float:
+    """The median time of one benchmark of limits.cpp."""
+    report = sandbox.run(sandbox.installation.file("bench/limits"), f"--benchmark_filter={name}",
+                         "--benchmark_format=json").stdout
+    runs = json.loads(report)["benchmarks"]
+    return next(float(run["real_time"]) for run in runs if run.get("aggregate_name") == "median")
+
+
+def perftest_row(sandbox: Sandbox, command: Sequence[object],
+                 env: Mapping[str, object]) -> list[float]:
+    run = sandbox.fabric().command(*command, "-F")
+    lines = pinned_pair(sandbox, run, run, env).splitlines()
+    for heading, row in zip(lines, lines[1:]):
+        if "#bytes" in heading:
+            return [float(word) for word in row.split()]
+    raise Failure("perftest printed no result:\n" + "\n".join(lines))
+
+
+@functools.cache
+def tick_ns(sandbox: Sandbox) -> float:
+    return limit_ns(sandbox, "million_ticks") / 1e6
+
+
+def perftest_typical_ns(sandbox: Sandbox, *command: object,
+                        env: Mapping[str, object] = {}) -> float:
+    return perftest_row(sandbox, [*command, "--report-cycles"], env)[4] * tick_ns(sandbox)
+
+
+def perftest_messages_per_second(sandbox: Sandbox, *command: object,
+                                 env: Mapping[str, object] = {}) -> float:
+    return perftest_row(sandbox, [*command, "--noPeak"], env)[4] * 1e6
+
+
+def ucx_shared_memory_messages_per_second(sandbox: Sandbox, test: str, size: int,
+                                          count: int) -> float:
+    client = ["ucx_perftest", "-t", test, "-s", size, "-n", count, "-f", "-v"]
+    report = pinned_pair(sandbox, ["ucx_perftest"], client, {"UCX_TLS": "sm,self"})
+    rows = csv.DictReader(line for line in report.splitlines() if line.count(",") > 4)
+    return float(next(rows)["overall_mr"])
