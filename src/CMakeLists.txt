@@ -1,3 +1,9 @@
+# Most of a file's time goes into the standard headers, so several are compiled as one.
+set(CMAKE_UNITY_BUILD ON)
+if(NOT DEFINED CMAKE_UNITY_BUILD_BATCH_SIZE)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+endif()
+
 # Each folder is a library, and may use only those listed before it.
 function(add_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)

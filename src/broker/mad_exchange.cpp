@@ -7,7 +7,7 @@ namespace verbatim::broker {
 namespace {
 
 /// What a stopped process can have waiting. More are dropped, as by a full receive queue.
-constexpr size_t kMaxBacklog = 65536;
+constexpr size_t kMaxWaitingPackets = 65536;
 constexpr size_t kPacketsPerVisit = 64;
 
 bool try_write(const os::Fd& socket, const MadPacket& packet) {
@@ -72,7 +72,7 @@ bool MadExchange::deliver(fabric::ProcessId process, const subnet::Arrival& arri
   if (found == lines_.end() || found->second.member.host != arrival.host) return false;
   Line& line = found->second;
   if (line.backlog.empty() && try_write(line.socket, arrival.packet)) return true;
-  if (line.backlog.size() < kMaxBacklog) line.backlog.push_back(arrival.packet);
+  if (line.backlog.size() < kMaxWaitingPackets) line.backlog.push_back(arrival.packet);
   if (line.backlog.size() == 1) watch(line);
   return true;
 }

@@ -5,7 +5,7 @@
 namespace verbatim::nic {
 namespace {
 
-constexpr std::chrono::microseconds kPatience{50};
+constexpr std::chrono::microseconds kFlushPatience{50};
 constexpr uint64_t kAbandonedMark = uint64_t{1} << 63;
 
 bool is_quiet(Pipeline& pipeline, const QpView& qp) {
@@ -17,7 +17,7 @@ bool is_quiet(Pipeline& pipeline, const QpView& qp) {
     return !coherence.anyone_pins(&pipeline.pass.reader(),
                                   [&](ContextId id) { return id == qp.id(); });
   };
-  if (!os::wait_until(os::Clock::now() + kPatience, alone)) return false;
+  if (!os::wait_until(os::Clock::now() + kFlushPatience, alone)) return false;
   quiet = true;
   return true;
 }

@@ -6,7 +6,7 @@ namespace verbatim::nic {
 namespace {
 
 /// The caller may be the broker, which must not wait long for anyone.
-constexpr std::chrono::milliseconds kPatience{1};
+constexpr std::chrono::milliseconds kBindPatience{1};
 
 constexpr uint32_t kModifying = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
@@ -59,7 +59,7 @@ Verdict bind(Pipeline& pipeline, const QpContext& qp, const WorkRequest& request
   if (memory.block_owners[raw(id) / HostMemory::kBlockContexts] != qp.owner) {
     return Verdict::kBadWindow;
   }
-  const Clear clear(memory.coherence, {&id, 1}, os::Clock::now() + kPatience,
+  const Clear clear(memory.coherence, {&id, 1}, os::Clock::now() + kBindPatience,
                     &pipeline.pass.reader());
   if (!clear) return Verdict::kBusy;
 
