@@ -63,7 +63,8 @@ class Process:
         self._command = shlex.join(command)
         self._stdout = tempfile.TemporaryFile("a+b")
         self._stderr = tempfile.TemporaryFile("a+b")
-        options = dict(stdin=subprocess.PIPE, stdout=self._stdout, stderr=self._stderr) | options
+        options = {"stdin": subprocess.PIPE, "stdout": self._stdout, "stderr": self._stderr,
+                   **options}
         self._child = subprocess.Popen(command, start_new_session=True, **options)
         self.pid = self._child.pid
         self._pidfd = os.pidfd_open(self.pid)
