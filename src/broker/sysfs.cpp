@@ -70,6 +70,10 @@ void write_address_tables(const Directory& port, const fabric::Host& host, bool 
     types.add(index, roce ? "RoCE v2" : "IB/RoCE v1");
     if (roce) net_devices.add(index, fabric::kNetDevice);
   }
+  const uint32_t places =
+      fabric::gid_table_length(roce ? LinkLayer::kRoce : LinkLayer::kInfiniBand);
+  for (size_t i = host.gids().size(); i < places; ++i)
+    gids.add(std::to_string(i), grouped(Gid{}.bytes));
   const Directory pkeys = port / "pkeys";
   for (size_t i = 0; i < host.pkeys().size(); ++i) {
     pkeys.add(std::to_string(i), "0x" + hex(raw(host.pkeys()[i]), 4));

@@ -1,6 +1,7 @@
 #include "driver/attributes.h"
 
 #include "fabric/identity.h"
+#include "fabric/port.h"
 
 namespace verbatim::driver {
 namespace {
@@ -79,7 +80,7 @@ ibv_port_attr port_attributes(const Driver& driver, uint32_t port) {
   ibv_port_attr attributes{};
   attributes.state = IBV_PORT_ACTIVE;
   attributes.max_mtu = attributes.active_mtu = IBV_MTU_4096;
-  attributes.gid_tbl_len = host.gid_count;
+  attributes.gid_tbl_len = static_cast<int>(fabric::gid_table_length(driver.link()));
   attributes.port_cap_flags =
       IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_SYS_IMAGE_GUID_SUP);
   attributes.max_msg_sz = limits::kMessageBytes;
@@ -99,8 +100,16 @@ ibv_port_attr port_attributes(const Driver& driver, uint32_t port) {
 }
 
 ibv_gid_entry gid_entry(const Driver& driver, uint32_t port, uint32_t index) {
+  const ibv_gid_entry entry = gid_entry_or_zeros(driver, port, index);
+  require(index < driver.host().gid_count, "the port has no GID at that index", ENODATA);
+  return entry;
+}
+
+ibv_gid_entry gid_entry_or_zeros(const Driver& driver, uint32_t port, uint32_t index) {
   check_port(port);
-  require(index < driver.host().gid_count, "the GID index is beyond the port's table");
+  require(index < fabric::gid_table_length(driver.link()),
+          "the GID index is beyond the port's table");
+  if (index >= driver.host().gid_count) return {};
   const bool roce = driver.link() == LinkLayer::kRoce;
   return {driver.host().gids()[index].to_verbs(), index, port,
           roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, roce ? kLoopbackIndex : 0};

@@ -8,7 +8,7 @@ DeviceContext::DeviceContext(ibv_device* device)
     : verbs_context{}, Object(kKind, nullptr), events_(driver().broker(), driver().new_handle()) {
   sz = sizeof(verbs_context);
   context.device = device;
-  context.cmd_fd = -1;
+  context.cmd_fd = node_.get();
   context.async_fd = events_.fd();
   context.num_comp_vectors = limits::kCompletionVectors;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;

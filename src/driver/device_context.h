@@ -22,6 +22,8 @@ class DeviceContext : public verbs_context, public Object {
 
  private:
   EventPipe events_;
+  /// What uverbs0 links to. No command goes through it, but programs duplicate and stat it.
+  os::Fd node_ = os::open_file("/dev/null", O_RDWR);
 };
 
 /// Drops the asynchronous events of an object that is being destroyed.

@@ -17,9 +17,10 @@ class DeviceMemory : public ibv_dm, public Object {
   bool holds(uint64_t offset, uint64_t length) const {
     return length <= length_ && offset <= length_ - length;
   }
-  /// Throws EFAULT if they reach outside it.
+  /// Throws EFAULT if they reach outside it, and like ConnectX, EINVAL unless they are whole words.
   std::byte* bytes(uint64_t offset, uint64_t length) const {
     require(holds(offset, length), "the copy reaches outside the device memory", EFAULT);
+    require((offset | length) % sizeof(uint32_t) == 0, "the copy is not aligned to 4 bytes");
     return block_.data() + offset;
   }
   uint64_t file_offset() const { return block_.offset(); }

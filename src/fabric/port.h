@@ -15,4 +15,7 @@ constexpr uint32_t port_capabilities(LinkLayer link) {
 /// The subnet manager's address. RoCE has no manager.
 constexpr Lid manager_lid(LinkLayer link) { return link == LinkLayer::kRoce ? Lid{0} : Lid{1}; }
 
+/// A RoCE table has free places after its GIDs, as real ones do, which programs must pass over.
+constexpr uint32_t gid_table_length(LinkLayer link) { return link == LinkLayer::kRoce ? 8 : 1; }
+
 }  // namespace verbatim::fabric

@@ -25,6 +25,7 @@ struct Device {
   Device();
 
   bool is_roce() const { return port.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  int gid_count() const { return is_roce() ? 4 : 1; }
   uint8_t gid_index() const { return is_roce() ? 1 : 0; }
   PortAddress address() const;
   /// The path has a global header on RoCE only.

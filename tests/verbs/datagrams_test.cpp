@@ -91,7 +91,7 @@ TEST_F(Datagrams, CarryAnIpv4HeaderInTheSecondHalfOfThatRoom) {
 }
 
 TEST_F(Datagrams, CanBeAnsweredFromTheirCompletion) {
-  for (int gid_index = -1; gid_index < device.port.gid_tbl_len; ++gid_index) {
+  for (int gid_index = -1; gid_index < device.gid_count(); ++gid_index) {
     if (gid_index >= 0) use_global_path(gid_index);
     ibv_wc received = deliver(send());
     const auto back = own(

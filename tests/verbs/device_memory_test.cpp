@@ -33,6 +33,11 @@ TEST_F(DeviceMemory, RefusesCopiesOutsideIt) {
   EXPECT_EQ(ibv_memcpy_from_dm(a.memory.data(), memory, -4UL, 8), EFAULT);
 }
 
+TEST_F(DeviceMemory, RefusesCopiesOfPartWords) {
+  EXPECT_EQ(ibv_memcpy_to_dm(memory, 2, a.memory.data(), 4), EINVAL);
+  EXPECT_EQ(ibv_memcpy_from_dm(a.memory.data(), memory, 4, 3), EINVAL);
+}
+
 TEST_F(DeviceMemory, IsAddressedByOffsetInItsRegion) {
   const auto mr = own(ibv_reg_dm_mr(pd, memory, 64, 128, kAccess));
   a.memory.write(0, pattern(32));

@@ -75,8 +75,8 @@ TEST_F(Adapter, HasOneActivePort) {
 }
 
 TEST_F(Adapter, GivesTheSameGidsThroughEveryQuery) {
-  const int count = device.is_roce() ? 4 : 1;
-  ASSERT_EQ(device.port.gid_tbl_len, count);
+  const int count = device.gid_count();
+  ASSERT_GE(device.port.gid_tbl_len, count);
   std::array<ibv_gid_entry, 8> table{};
   ASSERT_EQ(ibv_query_gid_table(context, table.data(), table.size(), 0), count);
   for (int index = 0; index < count; ++index) {
@@ -96,6 +96,20 @@ TEST_F(Adapter, GivesTheSameGidsThroughEveryQuery) {
   EXPECT_EQ(table[0].gid.global.subnet_prefix, htobe64(0xfe80'0000'0000'0000));
 }
 
+TEST_F(Adapter, ShowsFreePlacesInItsGidTableAsEmpty) {
+  ASSERT_EQ(device.port.gid_tbl_len, device.is_roce() ? 8 : 1);
+  for (int index = device.gid_count(); index < device.port.gid_tbl_len; ++index) {
+    ibv_gid gid = device.address().gid;
+    must(ibv_query_gid(context, kPort, index, &gid));
+    EXPECT_EQ(gid, ibv_gid{});
+    ibv_gid_entry entry{};
+    EXPECT_EQ(ibv_query_gid_ex(context, kPort, index, &entry, 0), ENODATA);
+    ibv_ah_attr path = device.path_to(device.address());
+    path.grh.sgid_index = index;
+    EXPECT_EQ(refusal(ibv_create_ah(pd, &path)), ENODATA);
+  }
+}
+
 TEST_F(Adapter, RefusesGidQueriesOutsideItsTable) {
   const int count = device.port.gid_tbl_len;
   ibv_gid gid{};
@@ -106,7 +120,7 @@ TEST_F(Adapter, RefusesGidQueriesOutsideItsTable) {
   EXPECT_EQ(ibv_query_gid_ex(context, kPort, count, table.data(), 0), EINVAL);
   EXPECT_EQ(ibv_query_gid_ex(context, 256 + kPort, 0, table.data(), 0), EINVAL);
   EXPECT_EQ(ibv_query_gid_ex(context, kPort, 0, table.data(), 1), EINVAL);
-  EXPECT_EQ(ibv_query_gid_table(context, table.data(), count - 1, 0), -EINVAL);
+  EXPECT_EQ(ibv_query_gid_table(context, table.data(), device.gid_count() - 1, 0), -EINVAL);
   EXPECT_EQ(ibv_query_gid_table(context, table.data(), table.size(), 1), -EINVAL);
 }
 

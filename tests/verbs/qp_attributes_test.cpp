@@ -161,7 +161,7 @@ TEST_F(QpAttributes, ARefusedChangeChangesNothing) {
 }
 
 TEST_F(QpAttributes, EveryGidCarriesTraffic) {
-  for (int index = 0; index < device.port.gid_tbl_len; ++index) {
+  for (int index = 0; index < device.gid_count(); ++index) {
     const Pair pair(device, {}, [&](ibv_qp_attr& set) {
       set.ah_attr.is_global = 1;
       set.ah_attr.grh.sgid_index = index;

@@ -73,7 +73,7 @@ VERBATIM_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, ui
 
 VERBATIM_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
   return zero_or_minus_one(
-      [=] { argument(gid) = driver::gid_entry(driver_of(context), port, index).gid; });
+      [=] { argument(gid) = driver::gid_entry_or_zeros(driver_of(context), port, index).gid; });
 }
 
 VERBATIM_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index,
@@ -104,7 +104,7 @@ VERBATIM_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry
 VERBATIM_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned index,
                                        int* type) {
   return zero_or_minus_one([=] {
-    const ibv_gid_entry entry = driver::gid_entry(driver_of(context), port, index);
+    const ibv_gid_entry entry = driver::gid_entry_or_zeros(driver_of(context), port, index);
     argument(type) = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
   });
 }
