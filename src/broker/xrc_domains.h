@@ -16,8 +16,8 @@ class XrcDomains {
   uint32_t open(fabric::HostId host, fabric::ProcessId process, const fabric::OpenDomain& request,
                 os::Fd file) {
     const bool exists = domains_.contains({host, request.file});
-    require(exists || request.create, "the file has no XRC domain");
-    require(!exists || !request.create || !request.exclusive, "the XRC domain exists");
+    require(exists || request.create, "the file has no XRC domain", EAGAIN);
+    require(!exists || !request.exclusive, "the XRC domain exists");
     Domain& domain = domains_[{host, request.file}];
     if (!exists) domain = {memory_.new_serial(), std::move(file), {}};
     domain.users.insert(process);

@@ -60,7 +60,7 @@ CompletionQueue::CompletionQueue(DeviceContext& device, const ibv_cq_init_attr_e
   cqe = static_cast<int>(place_.entries - 1);
   place_.offset = block_.offset();
   if ((attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0) {
-    depend_on(find<Pd>(attributes.parent_domain));
+    require(depend_on(find<Pd>(attributes.parent_domain)).is_parent(), "the domain is a plain PD");
   }
   if (channel != nullptr) {
     place_.channel = depend_on(find<CompletionChannel>(channel)).pipe().handle();

@@ -13,6 +13,7 @@ Pd::Pd(DeviceContext& device, const ibv_parent_domain_init_attr& parent) : Pd(de
       IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
   require((parent.comp_mask & ~kKnown) == 0, "comp_mask has unknown bits");
   id_ = depend_on(find<Pd>(parent.pd)).id();
+  is_parent_ = true;
   if (parent.td != nullptr) depend_on(find<ThreadDomain>(parent.td));
 }
 

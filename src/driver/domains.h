@@ -18,9 +18,11 @@ class Pd : public ibv_pd, public Object {
   void check_usable() const { owner().check_usable(); }
 
   nic::DomainId id() const { return id_; }
+  bool is_parent() const { return is_parent_; }
 
  private:
   nic::DomainId id_;
+  bool is_parent_ = false;
 };
 
 class ThreadDomain : public ibv_td, public Object {

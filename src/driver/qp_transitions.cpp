@@ -22,7 +22,7 @@ constexpr int kResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 constexpr int kRequester = kRetries | IBV_QP_MAX_QP_RD_ATOMIC;
 constexpr int kWhileSending = IBV_QP_CUR_STATE | kPermissions | kMigration | IBV_QP_MIN_RNR_TIMER;
 
-std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
+std::optional<Transition> transition(Transport transport, ibv_qp_state from, ibv_qp_state to) {
   const auto is = [&](ibv_qp_state a, ibv_qp_state b) { return from == a && to == b; };
   if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return {{0, 0}};
   if (is(IBV_QPS_RESET, IBV_QPS_INIT)) return {{kPartition | kPermissions, 0}};
@@ -35,7 +35,8 @@ std::optional<Transition> transition(ibv_qp_state from, ibv_qp_state to) {
   if (is(IBV_QPS_SQE, IBV_QPS_RTS)) return {{0, IBV_QP_CUR_STATE | kPermissions}};
   if (is(IBV_QPS_RTS, IBV_QPS_SQD)) return {{0, IBV_QP_EN_SQD_ASYNC_NOTIFY}};
   if (is(IBV_QPS_SQD, IBV_QPS_SQD)) {
-    return {{0, kPartition | kPermissions | kMigration | IBV_QP_AV | kRequester | kResponder}};
+    const int partition = is_reliable(transport) ? kPartition : IBV_QP_PKEY_INDEX;
+    return {{0, partition | kPermissions | kMigration | IBV_QP_AV | kRequester | kResponder}};
   }
   return std::nullopt;
 }
@@ -56,7 +57,7 @@ int attributes_of(Transport transport) {
 }  // namespace
 
 void check_transition(Transport transport, ibv_qp_state from, ibv_qp_state to, int mask) {
-  const std::optional<Transition> rule = transition(from, to);
+  const std::optional<Transition> rule = transition(transport, from, to);
   require(rule.has_value(), "a QP cannot go between these states");
   const int required = rule->required & attributes_of(transport);
   const int allowed = IBV_QP_STATE | required | (rule->optional & attributes_of(transport));

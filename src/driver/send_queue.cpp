@@ -9,6 +9,8 @@ namespace {
 constexpr uint32_t kLeastInlineBytes = 64;
 /// ibv_send_wr has no fields for these.
 constexpr OpcodeSet kExtendedOnly = set_of(Opcode::kFlush, Opcode::kAtomicWrite);
+/// No QP has this number.
+constexpr QpNumber kUnaddressed{UINT32_MAX};
 
 /// Returns false if the request lacks an object that it needs.
 bool describe_operands(nic::WorkRequest& request, const ibv_send_wr& wr, Transport transport,
@@ -35,7 +37,7 @@ bool describe_operands(nic::WorkRequest& request, const ibv_send_wr& wr, Transpo
 
 bool describe_bind(nic::WorkRequest& request, const ibv_mw* window, nic::MemoryKind window_kind,
                    RKey new_key, const ibv_mw_bind_info& binding) {
-  if (window == nullptr) return false;
+  if (window == nullptr || (binding.mr == nullptr && binding.length != 0)) return false;
   request.rkey = new_key;
   request.remote = RemoteAddress{binding.addr};
   request.binding = {RKey{window->rkey}, RKey{binding.mr != nullptr ? binding.mr->rkey : 0},
@@ -187,9 +189,7 @@ nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags
   nic::WorkRequest& request = current_->request;
   start(request, opcode, wr_id, flags & ~IBV_SEND_INLINE, batch_size_++);
   request.length = 0;
-  // A datagram or an XRC request that is given no destination reaches none.
-  request.target = {};
-  request.path.multicast = false;
+  request.target = kUnaddressed;
   return &request;
 }
 
@@ -213,7 +213,15 @@ void SendQueue::stage_inline(const void* bytes, size_t length) {
   request.length += length;
 }
 
+void SendQueue::check_destinations() {
+  for (uint32_t index = 0; index < batch_size_; ++index) {
+    const nic::WorkRequest& request = ring_.at(block().send.tail + index).request;
+    if (request.target == kUnaddressed && !is_in(request.opcode, kLocalOnly)) fail_batch(EINVAL);
+  }
+}
+
 [[gnu::flatten]] int SendQueue::commit() {
+  if (transport_ == Transport::kUd || transport_ == Transport::kXrcSend) check_destinations();
   const int error = batch_error_;
   if (error == 0) {
     nic::Reader& reader = *this_thread.reader;

@@ -56,6 +56,7 @@ class SendQueue {
   bool try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
   void park(const nic::WorkRequest& request, nic::SgeList sges);
   void publish(uint64_t tail);
+  void check_destinations();
 
   os::SpinLock lock_;
   Transport transport_;
@@ -80,7 +81,7 @@ class SendQueue {
   int batch_error_ = 0;
 };
 
-/// Fills in a bind. Returns false if it names no window.
+/// Fills in a bind. Returns false if it names no window, or a range in no region.
 bool describe_bind(nic::WorkRequest& request, const ibv_mw* window, nic::MemoryKind window_kind,
                    RKey new_key, const ibv_mw_bind_info& binding);
 /// Fills in a datagram's destination. Returns false if it names no address handle.

@@ -90,7 +90,9 @@ SharedPages::Survey SharedPages::classify(const nic::MemoryContext& context) con
   if ((context.access & IBV_ACCESS_ON_DEMAND) != 0 || context.length == 0) {
     return {false, false, false};
   }
-  const int needed = (context.access & IBV_ACCESS_LOCAL_WRITE) != 0 ? PROT_WRITE : PROT_READ;
+  // Linux pins the pages for writing if a window may be bound to them, too.
+  const bool writable = (context.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0;
+  const int needed = writable ? PROT_WRITE : PROT_READ;
   Survey survey;
   survey.accessible = mover_.maps().covers(pages_of(context), [&](const os::Area& area) {
     const bool moved = mover_.is_moved(area);

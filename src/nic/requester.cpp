@@ -49,7 +49,11 @@ ibv_wc_status status_of(Verdict verdict) {
   const Verdict verdict = response.verdict;
   if (verdict == Verdict::kBusy) return false;
   const bool reliable = is_reliable(qp.context.transport);
-  if (!reliable && !is_local_error(verdict)) return conclude(pipeline, qp, request, Verdict::kDone);
+  if (!reliable && !is_local_error(verdict)) {
+    // The packets were sent, and the sender never learns that they were lost.
+    qp.block->send.psn = qp.block->send.psn.load() + packets_of(qp.context, request);
+    return conclude(pipeline, qp, request, Verdict::kDone);
+  }
   if (calls_for_retry(verdict) && may_retry(qp, response)) return false;
 
   if (reliable) {

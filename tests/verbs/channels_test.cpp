@@ -33,14 +33,35 @@ class Channels : public DeviceTest {
   Endpoint& b = pair.b;
 };
 
-TEST_F(Channels, ArmingIsForOneLaterCompletion) {
-  send();
+TEST_F(Channels, ArmingIsForOneCompletion) {
   arm(b.receive_cq);
   arm(b.receive_cq);
   EXPECT_TRUE(stays_quiet(channel->fd));
   send();
   send();
   EXPECT_EQ(await_notification(channel), b.receive_cq.get());
+  EXPECT_TRUE(stays_quiet(channel->fd));
+}
+
+TEST_F(Channels, ArmingAQueueThatHoldsCompletionsRaisesAnEvent) {
+  send();
+  arm(b.receive_cq, true);
+  EXPECT_TRUE(stays_quiet(channel->fd));
+  arm(b.receive_cq);
+  EXPECT_EQ(await_notification(channel), b.receive_cq.get());
+  EXPECT_TRUE(stays_quiet(channel->fd));
+}
+
+TEST_F(Channels, ArmingAfterAnEventRaisesAnotherOnlyIfThePollLeavesSomething) {
+  arm(b.receive_cq);
+  send();
+  send();
+  for (int left = 2; left > 0; --left) {
+    EXPECT_EQ(await_notification(channel), b.receive_cq.get());
+    arm(b.receive_cq);
+    EXPECT_TRUE(stays_quiet(channel->fd));
+    await_success(b.receive_cq);
+  }
   EXPECT_TRUE(stays_quiet(channel->fd));
 }
 

@@ -66,7 +66,7 @@ TEST_F(Handles, NullOnesAreRefused) {
   EXPECT_EQ(ibv_destroy_comp_channel(nullptr), EINVAL);
   ibv_device_attr attributes{};
   EXPECT_EQ(ibv_query_device(nullptr, &attributes), EINVAL);
-  EXPECT_EQ(refusal(ibv_open_device(nullptr)), EINVAL);
+  EXPECT_EQ(refusal(ibv_open_device(nullptr)), ENODEV);
   EXPECT_EQ(refusal(ibv_alloc_pd(nullptr)), EINVAL);
   EXPECT_EQ(refusal(ibv_create_comp_channel(nullptr)), EINVAL);
   EXPECT_EQ(refusal(ibv_create_cq(nullptr, 1, nullptr, nullptr, 0)), EINVAL);

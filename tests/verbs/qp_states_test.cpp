@@ -87,13 +87,12 @@ TEST_P(States, FollowTheSpecificationsTable) {
     for (const ibv_qp_state to : kStates) {
       SCOPED_TRACE(testing::Message() << "from " << from << " to " << to);
       const std::optional<Masks> masks = masks_of(GetParam(), from, to);
-      // The specification has no way from RESET to ERR, but Linux does, and programs use it.
-      if (!masks && to != IBV_QPS_ERR) {
+      if (!masks) {
         EXPECT_FALSE(accepts(from, to, IBV_QP_STATE));
         EXPECT_FALSE(accepts(from, to, required_mask(GetParam(), to)));
         continue;
       }
-      const auto [required, optional] = masks.value_or(Masks{});
+      const auto [required, optional] = *masks;
       EXPECT_TRUE(accepts(from, to, IBV_QP_STATE | required));
       EXPECT_TRUE(accepts(from, to, IBV_QP_STATE | required | optional));
       for (int bit = IBV_QP_CUR_STATE; bit <= IBV_QP_DEST_QPN; bit <<= 1) {

@@ -85,6 +85,10 @@ TEST_F(Xrc, TheExtendedInterfaceNamesTheSrqToo) {
   ibv_wr_set_sge(qp, sender.memory.mr->lkey, sender.memory.address(), 8);
   must(ibv_wr_complete(qp));
   EXPECT_TRUE(completes(target.cq, 1));
+
+  ibv_wr_start(qp);
+  ibv_wr_send(qp);
+  EXPECT_EQ(ibv_wr_complete(qp), EINVAL);
 }
 
 TEST_F(Xrc, RemoteAccessAndAtomicsUseTheDomainOfTheSrq) {
@@ -170,7 +174,7 @@ TEST_F(Xrc, AReceiverLivesUntilItsLastHandleGoes) {
   EXPECT_EQ(refusal(open_qp(xrcd, number)), EINVAL);
 }
 
-TEST_F(Xrc, AnotherProcessSharesTheDomainAndKeepsTheReceiver) {
+TEST_F(Xrc, AnotherProcessSharesTheDomainAndSeesTheReceiverUntilItsCreatorEndsIt) {
   const Peer peer = Peer::spawn([](const Channel& test) {
     const Device device;
     const auto xrcd = own(open_xrcd(device.context, test.receive<int>(), 0));
@@ -180,13 +184,18 @@ TEST_F(Xrc, AnotherProcessSharesTheDomainAndKeepsTheReceiver) {
     test.send(target.number);
     EXPECT_EQ(await_success(target.cq).qp_num, receiver->qp_num);
     EXPECT_EQ(target.memory.word(), 42);
+    EXPECT_EQ(state_of(receiver), IBV_QPS_RTS);
+    EXPECT_EQ(try_move(receiver, IBV_QPS_ERR), EOPNOTSUPP);
     test.meet();
+    test.meet();
+    EXPECT_EQ(state_of(receiver), IBV_QPS_ERR);
   });
   peer.send(file);  // The peer has inherited it.
   peer.send(receiver->qp_num);
   const auto number = peer.receive<uint32_t>();
-  receiver.reset();
   EXPECT_EQ(sender.run(send_to(number)), IBV_WC_SUCCESS);
+  peer.meet();
+  receiver.reset();
   peer.meet();
 }
 

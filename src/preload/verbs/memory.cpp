@@ -27,16 +27,20 @@ struct RegionAttributes {
   void* address;
 };
 
+void copy(void* to, const void* from, size_t length) {
+  require(to != nullptr && from != nullptr, "an argument is null");
+  std::memcpy(to, from, length);
+}
+
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   return pointer_or_null([=] {
     auto& memory = create<DeviceMemory>(device_of(context), argument(attributes));
     memory.memcpy_to_dm = [](ibv_dm* dm, uint64_t offset, const void* from, size_t length) {
       return error_number(
-          [=] { std::memcpy(find<DeviceMemory>(dm).bytes(offset, length), from, length); });
+          [=] { copy(find<DeviceMemory>(dm).bytes(offset, length), from, length); });
     };
     memory.memcpy_from_dm = [](void* to, ibv_dm* dm, uint64_t offset, size_t length) {
-      return error_number(
-          [=] { std::memcpy(to, find<DeviceMemory>(dm).bytes(offset, length), length); });
+      return error_number([=] { copy(to, find<DeviceMemory>(dm).bytes(offset, length), length); });
     };
     return &memory;
   });

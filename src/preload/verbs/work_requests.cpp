@@ -71,6 +71,9 @@ void add_memory_builders(driver::ExtendedQp& table) {
   table.wr_flush = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, size_t length, uint8_t type,
                       uint8_t level) {
     build(qp, Opcode::kFlush, type | level << 8, rkey, address, length);
+    if (type == 0 || type > (kFlushGlobal | kFlushPersistent) || level > kFlushWholeRegion) {
+      queue_of(qp).fail_batch(EINVAL);
+    }
   };
   table.wr_local_inv = [](ibv_qp_ex* qp, uint32_t rkey) {
     build(qp, Opcode::kLocalInvalidate, rkey);
