@@ -170,12 +170,12 @@ active [READERS] proctype reader() {
 hit:
     atomic { use() }
 release:
-    d_step { buffered[me] = 0; pinned[me] = 0; stamp = 0; got_mpt = 0; got_mtt = 0 }
+    atomic { buffered[me] = 0; pinned[me] = 0; stamp = 0; got_mpt = 0; got_mtt = 0 }
   }
 }
 
 inline begin_clear() {
-  d_step {
+  atomic {
     held = 1;
 #ifdef NO_WAIT_AFTER_DISCARD
     must_wait = fetched
@@ -198,7 +198,7 @@ inline begin_clear() {
 }
 
 inline end_clear() {
-  d_step {
+  atomic {
 #ifdef NO_SHARED_COUNTER
     version++;
 #else
@@ -223,7 +223,7 @@ end:
      :: else -> d_step { entry_mpt = FREED; entry_mtt = FREED; entry_live = 0 }
      fi
   fi;
-  d_step { locked = 0; stamp = 0 }
+  atomic { locked = 0; stamp = 0 }
 }
 
 #endif
