@@ -5,8 +5,9 @@ if(NOT DEFINED CMAKE_UNITY_BUILD_BATCH_SIZE)
 endif()
 
 # Each folder is a library, and may use only those listed before it.
-function(add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+function(add_layer folder)
+  string(REPLACE / _ name ${folder})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(verbatim_${name} STATIC ${sources})
   target_include_directories(verbatim_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(verbatim_${name} PUBLIC ${ARGN})
@@ -23,8 +24,9 @@ add_layer(link verbatim_nic)
 add_layer(memory verbatim_nic)
 add_layer(driver verbatim_link verbatim_memory)
 add_layer(subnet verbatim_fabric)
-add_layer(mad verbatim_driver verbatim_subnet)
-add_layer(broker verbatim_link verbatim_subnet)
+add_layer(mad/protocol verbatim_os)
+add_layer(mad verbatim_mad_protocol verbatim_driver verbatim_subnet)
+add_layer(broker verbatim_mad_protocol verbatim_link verbatim_subnet)
 
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
 set(library lib/libverbatim.so)

@@ -31,10 +31,13 @@ LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer lin
       descriptors_(loop),
       domains_(memory_),
       mads_(loop, memory_.subnet),
+      mad_clients_(mads_, memory_.processes, [](fabric::HostId /*host*/, bool /*present*/) {}),
       nic_(memory_, add_process(), *this),
       reader_(*memory_.coherence.add_reader(nic_.self)),
       watcher_(loop, nic_, reader_),
-      departure_timer_(loop, [this] { advance_departures(); }) {}
+      departure_timer_(loop, [this] { advance_departures(); }) {
+  mads_.add(mad_clients_);
+}
 
 LiveFabric::~LiveFabric() {
   std::error_code ignored;
@@ -134,6 +137,24 @@ void LiveFabric::serve(const fabric::CloseDomain& request, Member& member, Excha
 void LiveFabric::serve(const fabric::OpenMadLine& /*request*/, Member& member, Exchange& exchange) {
   exchange.given_away = mads_.open_line(member);
   exchange.to_pass = exchange.given_away.get();
+}
+
+void LiveFabric::serve(const fabric::AddMadClient& request, Member& member, Exchange& exchange) {
+  exchange.reply.client = mad_clients_.add(member, request.claim);
+}
+
+void LiveFabric::serve(const fabric::RemoveMadClient& request, Member& member,
+                       Exchange& /*exchange*/) {
+  mad_clients_.remove(member, request.number);
+}
+
+void LiveFabric::serve(const fabric::HoldManagerRole& request, Member& member,
+                       Exchange& /*exchange*/) {
+  if (request.held) {
+    mad_clients_.take_manager_role(member);
+  } else {
+    mad_clients_.release_manager_role(member);
+  }
 }
 
 void LiveFabric::remove(const Member& member) {

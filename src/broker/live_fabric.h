@@ -4,7 +4,7 @@
 
 #include "broker/departure.h"
 #include "broker/descriptor_store.h"
-#include "broker/mad_exchange.h"
+#include "broker/mad_registry.h"
 #include "broker/xrc_domains.h"
 #include "fabric/location.h"
 
@@ -29,6 +29,9 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange);
   void serve(const fabric::CloseDomain& request, Member& member, Exchange& exchange);
   void serve(const fabric::OpenMadLine& request, Member& member, Exchange& exchange);
+  void serve(const fabric::AddMadClient& request, Member& member, Exchange& exchange);
+  void serve(const fabric::RemoveMadClient& request, Member& member, Exchange& exchange);
+  void serve(const fabric::HoldManagerRole& request, Member& member, Exchange& exchange);
 
   /// Call this when a member's connection has ended.
   void remove(const Member& member);
@@ -53,6 +56,7 @@ class LiveFabric : nic::BrokerPort {
   DescriptorStore descriptors_;
   XrcDomains domains_;
   MadExchange mads_;
+  MadRegistry mad_clients_;
   nic::Nic nic_;
   nic::Reader& reader_;
   QpWatcher watcher_;

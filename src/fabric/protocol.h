@@ -6,6 +6,7 @@
 
 #include "fabric/processes.h"
 #include "fabric/subnet.h"
+#include "ib/mad_claim.h"
 #include "os/memory_map.h"
 
 /// What clients ask of the broker, or only tell it.
@@ -71,9 +72,21 @@ struct CloseDomain {
 };
 /// The reply has a socket that takes a subnet::Arrival and gives a MadPacket.
 struct OpenMadLine {};
+/// The reply has the client's number. It lasts no longer than the process's line.
+struct AddMadClient {
+  MadClaim claim;
+};
+struct RemoveMadClient {
+  ClientNumber number;
+};
+/// Opening or closing issm.
+struct HoldManagerRole {
+  bool held;
+};
 
-using Request = std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership,
-                             OpenDomain, CloseDomain, OpenMadLine>;
+using Request =
+    std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
+                 CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {
@@ -88,6 +101,7 @@ struct Reply {
   ProcessId process{};
   HostId host{};
   uint32_t domain = 0;
+  ClientNumber client{};
   std::array<char, 200> cause{};
 };
 

@@ -29,6 +29,8 @@ enum class MadMethod : uint8_t {
 };
 inline constexpr uint8_t kResponseBit = 0x80;
 
+inline constexpr uint8_t kMadBaseVersion = 1;
+
 enum class TransactionId : uint64_t {};
 
 /// Subnet management has QP0, and all other classes share QP1.

@@ -5,13 +5,17 @@
 #include <string_view>
 
 #include "driver/device_file.h"
+#include "mad/issm_file.h"
+#include "mad/umad_file.h"
 #include "preload/boundary.h"
 
 namespace verbatim::preload {
 namespace {
 
 /// Null for a name that is not ours. Throws EAGAIN where the kernel would make the caller wait.
-std::shared_ptr<driver::DeviceFile> create_file([[maybe_unused]] std::string_view name) {
+std::shared_ptr<driver::DeviceFile> create_file(std::string_view name) {
+  if (name == "umad0") return std::make_shared<mad::UmadFile>();
+  if (name == "issm0") return std::make_shared<mad::IssmFile>();
   return nullptr;
 }
 
