@@ -16,7 +16,7 @@ constexpr QpNumber kUnaddressed{UINT32_MAX};
 bool describe_operands(nic::WorkRequest& request, const ibv_send_wr& wr, Transport transport,
                        nic::MemoryKind window_kind) {
   request.immediate = wr.imm_data;
-  if (transport == Transport::kUd) {
+  if (is_datagram(transport, request.opcode)) {
     return describe_datagram(request, wr.wr.ud.ah, QpNumber{wr.wr.ud.remote_qpn},
                              QKey{wr.wr.ud.remote_qkey});
   }
@@ -102,7 +102,8 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
   return request.has(IBV_SEND_INLINE) && length > inline_bytes_ ? EINVAL : 0;
 }
 
-bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges) {
+[[gnu::noinline]] bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request,
+                                          nic::SgeList sges) {
   if (!block().send.empty()) [[unlikely]] {
     return false;
   }
@@ -111,32 +112,50 @@ bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request, ni
   return qp && link::attempt(pipeline, *qp, request, sges);
 }
 
-int SendQueue::post_one(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryKind window_kind) {
-  if (const int error = admit(wr.opcode, 0)) return error;
-  nic::WorkRequest request;
-  start(request, Opcode(wr.opcode), wr.wr_id, wr.send_flags, 0);
-  const nic::SgeList sges(
-      wr.sg_list, is_in(request.opcode, kLocalOnly) ? 0 : static_cast<uint32_t>(wr.num_sge));
+int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32_t opcode,
+                        nic::SgeList sges, nic::MemoryKind window_kind) {
+  if (const int error = admit(opcode, 0)) return error;
+  start(request, Opcode(opcode), wr.wr_id, wr.send_flags, 0);
   if (const int error = measure(request, sges)) return error;
-  if (is_in(request.opcode, kExtendedOnly) ||
-      !describe_operands(request, wr, transport_, window_kind)) [[unlikely]] {
-    return EINVAL;
-  }
-  ++posted_;
-  if (!try_now(reader, request, sges)) [[unlikely]] {
-    park(request, sges);
-  }
+  const bool described = !is_in(request.opcode, kExtendedOnly) &&
+                         describe_operands(request, wr, transport_, window_kind);
+  return described ? 0 : EINVAL;
+}
+
+[[gnu::noinline]] int SendQueue::post_in_full(nic::Reader& reader, const ibv_send_wr& wr,
+                                              nic::MemoryKind window_kind) {
+  const bool local = wr.opcode == IBV_WR_LOCAL_INV || wr.opcode == IBV_WR_BIND_MW;
+  const nic::SgeList sges(wr.sg_list, local ? 0 : static_cast<uint32_t>(wr.num_sge));
+  nic::WorkRequest request;
+  if (const int error = describe(request, wr, wr.opcode, sges, window_kind)) return error;
+  if (!try_now(reader, request, sges)) park(request, sges);
   return 0;
 }
 
-[[gnu::flatten]] int SendQueue::post(ibv_send_wr*& list, nic::MemoryKind window_kind) {
+template <Opcode kOpcode>
+[[gnu::flatten, gnu::noinline]] bool SendQueue::post_express(nic::Reader& reader,
+                                                             const ibv_send_wr& wr) {
+  const ibv_sge sge = *wr.sg_list;
+  nic::WorkRequest request;
+  return describe(request, wr, raw(kOpcode), {&sge, 1}, {}) == 0 &&
+         link::attempt_express(driver_.nic(), reader, number_, request, sge);
+}
+
+int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed, nic::MemoryKind window_kind) {
   nic::Reader* reader = driver_.reader();
   if (reader == nullptr) [[unlikely]] {
-    return EINVAL;
+    return report_post(EINVAL, list, failed);
   }
   const std::lock_guard guard(lock_);
-  for (; list != nullptr; list = list->next) {
-    if (const int error = post_one(*reader, *list, window_kind)) return error;
+  for (; list != nullptr; list = list->next, ++posted_) {
+    const auto express = [&](auto opcode) { return post_express<opcode>(*reader, *list); };
+    if (list->num_sge == 1 && list->sg_list != nullptr && link::if_express(list->opcode, express))
+        [[likely]] {
+      continue;
+    }
+    if (const int error = post_in_full(*reader, *list, window_kind)) {
+      return report_post(error, list, failed);
+    }
   }
   return 0;
 }
@@ -220,7 +239,27 @@ void SendQueue::check_destinations() {
   }
 }
 
-[[gnu::flatten]] int SendQueue::commit() {
+template <Opcode kOpcode>
+[[gnu::flatten, gnu::noinline]] bool SendQueue::commit_express(nic::Reader& reader,
+                                                               const nic::WorkRequest& staged,
+                                                               ibv_sge sge) {
+  nic::WorkRequest request = staged;
+  request.opcode = kOpcode;
+  request.length = sge.length;
+  return link::attempt_express(driver_.nic(), reader, number_, request, sge);
+}
+
+bool SendQueue::commit_one(nic::Reader& reader, nic::StoredRequest& stored) {
+  ibv_sge scratch;
+  const nic::SgeList sges = stored.sges(scratch);
+  const auto express = [&](auto opcode) {
+    return commit_express<opcode>(reader, stored.request, sges[0]);
+  };
+  return (sges.size() == 1 && link::if_express(raw(stored.request.opcode), express)) ||
+         try_now(reader, stored.request, sges);
+}
+
+int SendQueue::commit() {
   if (transport_ == Transport::kUd || transport_ == Transport::kXrcSend) check_destinations();
   const int error = batch_error_;
   if (error == 0) {
@@ -229,9 +268,7 @@ void SendQueue::check_destinations() {
     const uint64_t tail = state.tail.load(std::memory_order_relaxed);
     posted_ += batch_size_;
     for (uint32_t done = 0; done < batch_size_; ++done) {
-      nic::StoredRequest& stored = ring_.at(tail + done);
-      ibv_sge scratch;
-      if (try_now(reader, stored.request, stored.sges(scratch))) continue;
+      if (commit_one(reader, ring_.at(tail + done))) continue;
       if (done > 0) state.head = tail + done;
       publish(tail + batch_size_);
       break;

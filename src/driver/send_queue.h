@@ -4,6 +4,15 @@
 
 namespace verbatim::driver {
 
+/// Ends a post verb, which names the request that failed.
+template <class Request>
+int report_post(int error, Request* stopped_at, Request** failed) {
+  if (error != 0 && failed != nullptr) [[unlikely]] {
+    *failed = stopped_at;
+  }
+  return error;
+}
+
 /// The owner's side of a QP's send queue. A request is executed as it is posted, and goes into
 /// the ring only if it has to wait. It keeps its place until a completion at or after it is polled.
 class SendQueue {
@@ -16,8 +25,9 @@ class SendQueue {
   uint64_t block_offset() const { return memory_.offset(); }
   nic::RingPlace place() const { return place_; }
 
-  /// ibv_post_send(). Returns an errno value, and then leaves `list` at the request that failed.
-  int post(ibv_send_wr*& list, nic::MemoryKind window_kind = nic::MemoryKind::kWindowType2);
+  /// ibv_post_send().
+  int post(ibv_send_wr* list, ibv_send_wr** failed,
+           nic::MemoryKind window_kind = nic::MemoryKind::kWindowType2);
 
   // The ibv_wr_*() interface: between begin() and commit() or abort(), requests are built in the
   // ring, beyond its tail. The first mistake fails the whole batch.
@@ -52,7 +62,14 @@ class SendQueue {
   void start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, uint32_t flags,
              uint32_t ahead);
   int measure(nic::WorkRequest& request, nic::SgeList sges) const;
-  int post_one(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryKind window_kind);
+  int describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32_t opcode, nic::SgeList sges,
+               nic::MemoryKind window_kind);
+  int post_in_full(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryKind window_kind);
+  template <Opcode kOpcode>
+  bool post_express(nic::Reader& reader, const ibv_send_wr& wr);
+  bool commit_one(nic::Reader& reader, nic::StoredRequest& stored);
+  template <Opcode kOpcode>
+  bool commit_express(nic::Reader& reader, const nic::WorkRequest& staged, ibv_sge sge);
   bool try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
   void park(const nic::WorkRequest& request, nic::SgeList sges);
   void publish(uint64_t tail);

@@ -60,6 +60,11 @@ inline constexpr OpcodeSet kFetches = kAtomics | set_of(Opcode::kRead);
 /// These never leave the adapter.
 inline constexpr OpcodeSet kLocalOnly = set_of(Opcode::kLocalInvalidate, Opcode::kBindWindow);
 
+/// The opcode, which the transport has been checked against, often settles this at compile time.
+constexpr bool is_datagram(Transport transport, Opcode opcode) {
+  return is_in(opcode, kPlainSends) && transport == Transport::kUd;
+}
+
 constexpr OpcodeSet opcodes_of(Transport transport) {
   switch (transport) {
     case Transport::kUd: return kPlainSends;

@@ -7,10 +7,11 @@ namespace verbatim::link {
 
 nic::Response deliver_to_group(nic::Pipeline& pipeline, const nic::Message& message);
 
-inline nic::Response deliver(nic::Pipeline& pipeline, QpNumber destination,
-                             const nic::Message& message) {
-  if (message.path.multicast) [[unlikely]]
-    return deliver_to_group(pipeline, message);
+template <class Lane>
+nic::Response deliver(Lane& pipeline, QpNumber destination, const nic::Message& message) {
+  if (message.path.multicast) [[unlikely]] {
+    return pipeline.detour([&](nic::Pipeline& full) { return deliver_to_group(full, message); });
+  }
   const nic::Pinned<nic::QpView> qp = pipeline.qp(destination);
   if (!qp) [[unlikely]]
     return qp.busy ? nic::Verdict::kBusy : nic::Verdict::kGone;

@@ -4,7 +4,7 @@ namespace verbatim::link {
 namespace {
 
 /// One request, under pins of its own, so that a Clear never waits for a whole queue.
-[[gnu::flatten]] Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
+Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
   nic::Pipeline pipeline(nic, reader);
   const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
   if (!qp) return qp.busy ? Backlog::kStuck : Backlog::kNone;
@@ -29,6 +29,22 @@ namespace {
 }
 
 }  // namespace
+
+[[gnu::flatten, gnu::noinline]] bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp,
+                                             const nic::WorkRequest& request, nic::SgeList sges) {
+  if (const ibv_qp_state state = qp.state(); state != IBV_QPS_RTS) [[unlikely]] {
+    // In SQD an atomic that is with its executor has begun, and so is seen through.
+    if (state == IBV_QPS_SQD && qp.block->send.progress == 0) return false;
+    if (state != IBV_QPS_SQD) {
+      nic::complete_send(pipeline, qp, request, IBV_WC_WR_FLUSH_ERR);
+      return true;
+    }
+  }
+  const nic::Response response = is_in(request.opcode, kLocalOnly)
+                                     ? nic::change_window(pipeline, qp.context, request)
+                                     : transmit(pipeline, qp, request, sges);
+  return nic::conclude(pipeline, qp, request, response);
+}
 
 [[gnu::noinline]] Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number,
                                  uint32_t limit) {

@@ -8,8 +8,9 @@
 /// to wait goes into the send ring, where its owner or the broker picks it up.
 namespace verbatim::link {
 
-inline nic::Response transmit(nic::Pipeline& pipeline, const nic::QpView& qp,
-                              const nic::WorkRequest& request, nic::SgeList sges) {
+template <class Lane>
+nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkRequest& request,
+                       nic::SgeList sges) {
   const nic::QpContext& context = qp.context;
   nic::Buffer data;
   if (const nic::Verdict verdict = nic::gather(pipeline, context, request, sges, data);
@@ -17,7 +18,7 @@ inline nic::Response transmit(nic::Pipeline& pipeline, const nic::QpView& qp,
     return verdict;
   }
   nic::SendState& state = qp.block->send;
-  const bool datagram = context.transport == Transport::kUd;
+  const bool datagram = is_datagram(context.transport, request.opcode);
   const nic::Message message{request,
                              data.pieces(),
                              context,
@@ -34,20 +35,39 @@ inline nic::Response transmit(nic::Pipeline& pipeline, const nic::QpView& qp,
 }
 
 /// One attempt at one request. Returns false if it must be tried again.
-inline bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRequest& request,
-                    nic::SgeList sges) {
-  if (const ibv_qp_state state = qp.state(); state != IBV_QPS_RTS) [[unlikely]] {
-    // In SQD an atomic that is with its executor has begun, and so is seen through.
-    if (state == IBV_QPS_SQD && qp.block->send.progress == 0) return false;
-    if (state != IBV_QPS_SQD) {
-      nic::complete_send(pipeline, qp, request, IBV_WC_WR_FLUSH_ERR);
-      return true;
-    }
+bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRequest& request,
+             nic::SgeList sges);
+
+/// Takes a request with one scatter entry through the express lane. Returns false, with nothing
+/// changed, if it needs the full one.
+inline bool attempt_express(nic::Nic& nic, nic::Reader& reader, QpNumber number,
+                            const nic::WorkRequest& request, const ibv_sge& sge) {
+  if (sge.length == 0 || sge.addr == 0) [[unlikely]] {
+    return false;
   }
-  const nic::Response response = is_in(request.opcode, kLocalOnly)
-                                     ? nic::change_window(pipeline, qp.context, request)
-                                     : transmit(pipeline, qp, request, sges);
-  return nic::conclude(pipeline, qp, request, response);
+  nic::ExpressPipeline pipeline(nic, reader);
+  const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
+  return qp && qp->express && qp->state() == IBV_QPS_RTS && qp->block->send.empty() &&
+         nic::conclude(pipeline, *qp, request, transmit(pipeline, *qp, request, {&sge, 1}));
+}
+
+template <Opcode kOpcode>
+using Constant = std::integral_constant<Opcode, kOpcode>;
+
+/// Calls `use` with the opcode as a constant, if the express lane takes it.
+template <class Use>
+bool if_express(uint32_t opcode, Use use) {
+  using enum Opcode;
+  switch (opcode) {
+    case raw(kWrite): return use(Constant<kWrite>());
+    case raw(kWriteWithImmediate): return use(Constant<kWriteWithImmediate>());
+    case raw(kSend): return use(Constant<kSend>());
+    case raw(kSendWithImmediate): return use(Constant<kSendWithImmediate>());
+    case raw(kRead): return use(Constant<kRead>());
+    case raw(kCompareSwap): return use(Constant<kCompareSwap>());
+    case raw(kFetchAdd): return use(Constant<kFetchAdd>());
+    default: return false;
+  }
 }
 
 enum class Backlog : uint8_t {

@@ -14,23 +14,25 @@ uint64_t result_of(const AtomicOrder& order, uint64_t original) {
   return original == order.operand ? order.swap : original;
 }
 
-Verdict read_then_write(Nic& nic, const AtomicOrder& order, const Piece& word, uint64_t& original) {
+Verdict read_then_write(Pipeline& pipeline, const AtomicOrder& order, const Piece& word,
+                        uint64_t& original) {
   const Piece before = Piece::of(&original, sizeof original);
-  if (copy(nic, {&before, 1}, {&word, 1}) != Fault::kNone) return Verdict::kAccessDenied;
+  if (copy(pipeline, {&before, 1}, {&word, 1}) != Fault::kNone) return Verdict::kAccessDenied;
   const uint64_t result = result_of(order, original);
   if (order.opcode == Opcode::kCompareSwap && original != order.operand) return Verdict::kDone;
   const Piece after = Piece::of(&result, sizeof result);
-  return copy(nic, {&word, 1}, {&after, 1}) == Fault::kNone ? Verdict::kDone
-                                                            : Verdict::kAccessDenied;
+  return copy(pipeline, {&word, 1}, {&after, 1}) == Fault::kNone ? Verdict::kDone
+                                                                 : Verdict::kAccessDenied;
 }
 
-Verdict apply_as_owner(Nic& nic, const AtomicOrder& order, const Piece& word, uint64_t& original) {
+Verdict apply_as_owner(Pipeline& pipeline, const AtomicOrder& order, const Piece& word,
+                       uint64_t& original) {
   std::byte* target = word.mapped;
   if (target == nullptr) {
     // The program may have unmapped the page, or cut the file behind it. The read finds the latter.
     const Piece probe = Piece::of(&original, sizeof original);
-    if (!word.region->own || !owner_allows(nic, word, PROT_WRITE) ||
-        copy(nic, {&probe, 1}, {&word, 1}) != Fault::kNone) {
+    if (!word.region->own || !owner_allows(pipeline.nic, word, PROT_WRITE) ||
+        copy(pipeline, {&probe, 1}, {&word, 1}) != Fault::kNone) {
       return Verdict::kAccessDenied;
     }
     target = reinterpret_cast<std::byte*>(word.address);
@@ -80,7 +82,7 @@ void serve_mailbox(Pipeline& pipeline, const QpView& qp) {
       qp.accepts_requests() ? locate(pipeline, qp, mailbox.order, word) : Verdict::kSilent;
   if (mailbox.verdict == Verdict::kDone) {
     const auto execute = has_global_atomics(pipeline.nic, qp) ? apply_as_owner : read_then_write;
-    mailbox.verdict = execute(pipeline.nic, mailbox.order, word, mailbox.result);
+    mailbox.verdict = execute(pipeline, mailbox.order, word, mailbox.result);
   }
   mailbox.stage = Mailbox::Stage::kAnswered;
   os::futex_wake(mailbox.stage);

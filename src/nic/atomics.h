@@ -19,7 +19,8 @@ inline uint64_t apply_atomically(const AtomicOrder& order, std::byte* word) {
 }
 
 /// Checks an atomic's key and alignment, and finds its word.
-inline Verdict locate(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order, Piece& word) {
+template <class Lane>
+Verdict locate(Lane& pipeline, const QpView& qp, const AtomicOrder& order, Piece& word) {
   if (raw(order.address) % sizeof(uint64_t) != 0) return Verdict::kInvalidRequest;
   const uint32_t access =
       order.opcode == Opcode::kAtomicWrite ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
@@ -43,16 +44,18 @@ Verdict collect(const QpView& qp, uint32_t& ticket, uint64_t& original);
 /// Executes the order in a QP's mailbox, if there is one: the agent's part, or the broker's.
 void serve_mailbox(Pipeline& pipeline, const QpView& qp);
 
-inline Verdict execute_atomic(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order,
-                              uint32_t& ticket, uint64_t& original) {
+template <class Lane>
+Verdict execute_atomic(Lane& pipeline, const QpView& qp, const AtomicOrder& order, uint32_t& ticket,
+                       uint64_t& original) {
   if (ticket != 0) [[unlikely]]
-    return collect(qp, ticket, original);
+    return pipeline.detour([&](Pipeline&) { return collect(qp, ticket, original); });
   Piece word;
   if (const Verdict verdict = locate(pipeline, qp, order, word); verdict != Verdict::kDone) {
     return verdict;
   }
   if (word.mapped == nullptr || !has_global_atomics(pipeline.nic, qp)) [[unlikely]] {
-    return delegate(pipeline, qp, order, word, ticket, original);
+    return pipeline.detour(
+        [&](Pipeline& full) { return delegate(full, qp, order, word, ticket, original); });
   }
   original = apply_atomically(order, word.mapped);
   return Verdict::kDone;

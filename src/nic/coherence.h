@@ -119,6 +119,8 @@ class Pass {
  public:
   Pass(const Coherence& coherence, Reader& reader)
       : reader_(reader), fence_(coherence.readers_fence) {}
+  /// For a caller who knows that writers pay for the fence.
+  explicit Pass(Reader& reader) : reader_(reader), fence_(false) {}
   Pass(const Pass&) = delete;
   ~Pass() { release_to(0); }
 

@@ -22,11 +22,12 @@ void notify(Nic& nic, QpCq cq, bool solicited);
 void deliver_event(Nic& nic, QpCq cq, uint32_t token);
 void report_overrun(Pipeline& pipeline, QpCq cq);
 
-inline void complete(Pipeline& pipeline, QpCq cq, Completion completion, bool solicited = false) {
+template <class Lane>
+void complete(Lane& pipeline, QpCq cq, Completion completion, bool solicited = false) {
   completion.queue = raw(cq.qp.id());
   if (cq.ring.header().overrun.load(std::memory_order_relaxed) || !cq.ring.push(completion))
       [[unlikely]] {
-    report_overrun(pipeline, cq);
+    pipeline.aside([cq](Pipeline& full) { report_overrun(full, cq); });
   } else if (cq.arming().needs_attention()) [[unlikely]] {
     notify(pipeline.nic, cq, solicited || completion.status != IBV_WC_SUCCESS);
   }

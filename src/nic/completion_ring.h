@@ -11,8 +11,8 @@
 
 namespace verbatim::nic {
 
-/// A completion in 16 bytes, so that one instruction publishes it whole. The consumer looks up
-/// the rest, such as wr_id, by `queue` and `slot`.
+/// A completion that packs into 16 bytes, so that one instruction publishes it whole. The consumer
+/// looks up the rest, such as wr_id, by `queue` and `slot`.
 struct Completion {
   enum Kind : uint8_t {
     kSend,
@@ -22,13 +22,12 @@ struct Completion {
     kAbandoned,
   };
 
-  uint64_t lap : 8 = 0;
-  uint64_t opcode : 8 = 0;
-  uint64_t slot : 16 = 0;
-  uint64_t queue : 21 = 0;  ///< A ContextId.
-  uint64_t status : 5 = 0;
-  uint64_t flags : 4 = 0;
-  uint64_t kind : 2 = 0;
+  uint8_t opcode = 0;
+  uint16_t slot = 0;
+  uint32_t queue = 0;  ///< A ContextId.
+  uint8_t status = 0;
+  uint8_t flags = 0;
+  Kind kind = kSend;
   uint32_t bytes = 0;
   uint32_t immediate = 0;
 
@@ -137,25 +136,36 @@ class CompletionRing {
   /// A producer may be stopped just before its compare-and-swap, which must fail however late it
   /// comes. The lap repeats too soon for that, so bits that a completion leaves unused count on.
   Words seal(Completion completion, uint32_t position) const {
-    completion.lap = lap(position);
     if (completion.has_immediate()) {
       const uint32_t era = position >> shift_ >> 8;
-      completion.status = era;
-      completion.opcode = (era >> 5) << 1 | (completion.opcode & 1);
+      completion.status = era % 32;
+      completion.opcode = (era / 32) << 1 | (completion.opcode & 1);
     } else if (completion.kind != Completion::kAbandoned) {
       completion.immediate = position;
     }
-    return std::bit_cast<Words>(completion);
+    return {lap(position) | uint64_t{completion.opcode} << 8 | uint64_t{completion.slot} << 16 |
+                uint64_t{completion.queue} << 32 | uint64_t{completion.status} << 53 |
+                uint64_t{completion.flags} << 58 | uint64_t{completion.kind} << 62,
+            completion.bytes | uint64_t{completion.immediate} << 32};
   }
 
   static Completion unseal(Words words) {
     static_assert(IBV_WC_RECV_RDMA_WITH_IMM == (IBV_WC_RECV | 1));
-    auto completion = std::bit_cast<Completion>(words);
+    const auto [first, second] = words;
+    Completion completion{.opcode = static_cast<uint8_t>(first >> 8),
+                          .slot = static_cast<uint16_t>(first >> 16),
+                          .queue = static_cast<uint32_t>(first >> 32) % (1U << 21),
+                          .status = static_cast<uint8_t>((first >> 53) % 32),
+                          .flags = static_cast<uint8_t>((first >> 58) % 16),
+                          .kind = Completion::Kind(first >> 62),
+                          .bytes = static_cast<uint32_t>(second)};
+    if (completion.kind == Completion::kSend) return completion;
     if (completion.has_immediate()) {
       completion.status = IBV_WC_SUCCESS;
       completion.opcode = IBV_WC_RECV | (completion.opcode & 1);
-    } else if (completion.kind != Completion::kAbandoned) {
-      completion.immediate = 0;
+    }
+    if (completion.has_immediate() || completion.kind == Completion::kAbandoned) {
+      completion.immediate = second >> 32;
     }
     return completion;
   }

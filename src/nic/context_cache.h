@@ -58,14 +58,20 @@ class ContextCache {
   /// The value stays valid, and its context unchanged, for as long as `pass` pins it.
   /// `id` must not be zero.
   Pinned<Value> pin(Pass& pass, ContextId id) {
+    if (const Value* hit = pin_if_first(pass, id)) [[likely]] {
+      return {hit};
+    }
+    return look_further({&pass.reader(), pass.depth()}, id);
+  }
+
+  /// Null unless the context is in the first way of its set, as nearly all that are cached are.
+  const Value* pin_if_first(Pass& pass, ContextId id) {
     pass.announce(id);
     const uint32_t version = guards_[raw(id)].version.load(std::memory_order_acquire);
     os::interleave();
     const Entry& first = storage_.as<Entry>()[raw(id) & set_mask_];
-    if (first.stamp.load(std::memory_order_acquire) == stamp_of(id, version)) [[likely]] {
-      return {&first.value};
-    }
-    return look_further({&pass.reader(), pass.depth()}, id);
+    const bool hit = first.stamp.load(std::memory_order_acquire) == stamp_of(id, version);
+    return hit ? &first.value : nullptr;
   }
 
   /// Drops the entries that are out of date, or else all, except those in use.

@@ -71,14 +71,16 @@ inline void copy_in_order(std::byte* to, const std::byte* from, uint64_t length)
 Fault copy_pieces(Nic& nic, std::span<const Piece> to, uint64_t skip, std::span<const Piece> from);
 
 /// Copies all of `from` into `to`, after its first `skip` bytes. There must be room.
-inline Fault copy(Nic& nic, std::span<const Piece> to, std::span<const Piece> from,
-                  uint64_t skip = 0) {
-  if (from.size() == 1 && to.size() == 1 && from[0].mapped != nullptr && to[0].mapped != nullptr)
-      [[likely]] {
+template <class Lane>
+Fault copy(Lane& pipeline, std::span<const Piece> to, std::span<const Piece> from,
+           uint64_t skip = 0) {
+  if (from.size() == 1 && to.size() == 1 &&
+      (Lane::kExpress || (from[0].mapped != nullptr && to[0].mapped != nullptr))) [[likely]] {
     copy_in_order(to[0].mapped + skip, from[0].mapped, from[0].length);
     return Fault::kNone;
   }
-  return copy_pieces(nic, to, skip, from);
+  const Fault fault = copy_pieces(pipeline.nic, to, skip, from);
+  return Lane::kExpress ? Fault::kNone : fault;
 }
 
 /// Counts slow-route time against a region, and asks its owner to move it once that would pay.

@@ -41,6 +41,7 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
 
   QpView view{};
   view.context = context;
+  view.express = !memory.coherence.readers_fence;
   view.guard = &memory.coherence.guard(id);
   view.liveness = &memory.processes[context.owner].liveness;
   auto* mapping = view.mappings.begin();

@@ -41,25 +41,67 @@ class Nic {
 };
 
 /// One thread's trip through the NIC. The pipeline sees contexts through this alone.
-class Pipeline {
+///
+/// The stages are written once, as templates, and compiled for two lanes. The express lane has only
+/// cache hits and mapped memory. Wherever the full lane would do more, it answers "busy" with
+/// nothing changed, and the request starts again on the full one. With no calls left in it, a
+/// request stays in registers from post to completion.
+template <bool kIsExpress>
+class BasicPipeline {
  public:
-  Pipeline(Nic& device, Reader& reader) : nic(device), pass(device.memory.coherence, reader) {}
+  static constexpr bool kExpress = kIsExpress;
+
+  BasicPipeline(Nic& device, Reader& reader)
+      : nic(device), pass(kExpress ? Pass(reader) : Pass(device.memory.coherence, reader)) {}
 
   Pinned<QpView> qp(QpNumber number) {
-    if (context_of(number) == ContextId{}) [[unlikely]]
+    if (context_of(number) == ContextId{}) [[unlikely]] {
       return {};
-    const Pinned<QpView> found = nic.qps.pin(pass, context_of(number));
+    }
+    const Pinned<QpView> found = pin(nic.qps, context_of(number));
     return found && found->context.number != number ? Pinned<QpView>{} : found;
   }
 
   /// Finds the context in a key's place. The caller checks that the key is the context's.
   template <class Key>
   Pinned<Region> region(Key key) {
-    return nic.regions.pin(pass, nic.keys.context_of(key));
+    const Pinned<Region> found = pin(nic.regions, nic.keys.context_of(key));
+    return kExpress && found && found->bytes == nullptr ? Pinned<Region>{nullptr, true} : found;
+  }
+
+  /// Runs a stage that only the full lane has.
+  template <class Stage>
+  auto detour(Stage stage) -> std::invoke_result_t<Stage, BasicPipeline<false>&> {
+    if constexpr (kExpress) {
+      return Verdict::kBusy;
+    } else {
+      return stage(*this);
+    }
+  }
+
+  /// Runs rare work on the full lane, where it is too late to start again. It must pin nothing.
+  template <class Work>
+  auto aside(Work work) {
+    BasicPipeline<false> full(nic, pass.reader());
+    return work(full);
   }
 
   Nic& nic;
   Pass pass;
+
+ private:
+  template <class Value>
+  Pinned<Value> pin(ContextCache<Value>& cache, ContextId id) {
+    if constexpr (kExpress) {
+      const Value* hit = cache.pin_if_first(pass, id);
+      return {hit, hit == nullptr};
+    } else {
+      return cache.pin(pass, id);
+    }
+  }
 };
+
+using Pipeline = BasicPipeline<false>;
+using ExpressPipeline = BasicPipeline<true>;
 
 }  // namespace verbatim::nic

@@ -8,8 +8,9 @@ namespace verbatim::nic {
 
 /// Translates a scatter list by its lkeys. Gives kDone, kBusy or kLocalProtection.
 /// Entries beyond the first `wanted` bytes go unchecked, as they go untouched.
-inline Verdict translate(Pipeline& pipeline, DomainId pd, SgeList sges, uint32_t access,
-                         uint64_t wanted, Buffer& buffer) {
+template <class Lane>
+Verdict translate(Lane& pipeline, DomainId pd, SgeList sges, uint32_t access, uint64_t wanted,
+                  Buffer& buffer) {
   for (const ibv_sge& sge : sges) {
     const uint64_t length = std::min<uint64_t>(sge.length, wanted - buffer.length);
     if (length == 0) continue;
@@ -40,7 +41,8 @@ Verdict translate_window(Pipeline& pipeline, const Region& window, const RemoteA
                          Piece& piece);
 
 /// Translates a peer's access by its rkey. Gives kDone, kBusy or kAccessDenied.
-inline Verdict translate(Pipeline& pipeline, const RemoteAccess& request, Piece& piece) {
+template <class Lane>
+Verdict translate(Lane& pipeline, const RemoteAccess& request, Piece& piece) {
   const Pinned<Region> region = pipeline.region(request.key);
   if (!region) [[unlikely]]
     return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
@@ -50,7 +52,8 @@ inline Verdict translate(Pipeline& pipeline, const RemoteAccess& request, Piece&
     return Verdict::kAccessDenied;
   }
   if (entry.kind != MemoryKind::kRegion) [[unlikely]] {
-    return translate_window(pipeline, *region, RemoteAccess(request), piece);
+    return pipeline.detour(
+        [&](Pipeline& full) { return translate_window(full, *region, request, piece); });
   }
   piece = Piece::in(*region, raw(request.address), request.length);
   return Verdict::kDone;

@@ -8,10 +8,11 @@
 namespace verbatim::nic {
 
 /// Checks a request's length and local keys, and translates its scatter list.
-inline Verdict gather(Pipeline& pipeline, const QpContext& qp, const WorkRequest& request,
-                      SgeList sges, Buffer& data) {
+template <class Lane>
+Verdict gather(Lane& pipeline, const QpContext& qp, const WorkRequest& request, SgeList sges,
+               Buffer& data) {
   const uint64_t longest =
-      qp.transport == Transport::kUd ? limits::kMtuBytes : limits::kMessageBytes;
+      is_datagram(qp.transport, request.opcode) ? limits::kMtuBytes : limits::kMessageBytes;
   if (request.length > longest ||
       (is_in(request.opcode, kAtomics) && request.length != sizeof(uint64_t))) [[unlikely]] {
     return Verdict::kLocalLength;
@@ -30,8 +31,9 @@ inline uint32_t packets_of(const QpContext& qp, const WorkRequest& request) {
   return ((std::max(request.length, 1U) - 1) >> qp.mtu_shift) + 1;
 }
 
-inline void complete_send(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
-                          ibv_wc_status status) {
+template <class Lane>
+void complete_send(Lane& pipeline, const QpView& qp, const WorkRequest& request,
+                   ibv_wc_status status) {
   Completion completion{.opcode = completion_opcode(request.opcode),
                         .slot = request.slot,
                         .kind = Completion::kSend,
@@ -44,10 +46,14 @@ inline void complete_send(Pipeline& pipeline, const QpView& qp, const WorkReques
 bool conclude_failure(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
                       Response response);
 
-inline bool conclude(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
-                     Response response) {
+template <class Lane>
+bool conclude(Lane& pipeline, const QpView& qp, const WorkRequest& request, Response response) {
   if (response.verdict != Verdict::kDone) [[unlikely]] {
-    return conclude_failure(pipeline, qp, request, response);
+    if constexpr (Lane::kExpress) {
+      return false;
+    } else {
+      return conclude_failure(pipeline, qp, request, response);
+    }
   }
   if (request.has(IBV_SEND_SIGNALED)) complete_send(pipeline, qp, request, IBV_WC_SUCCESS);
   return true;

@@ -1,25 +1,75 @@
 #pragma once
 
-#include "nic/dma.h"
-#include "nic/nic.h"
+#include "nic/operation.h"
 
 namespace verbatim::nic {
 
-/// A whole request as it arrives, by whatever link.
-struct Message {
-  const WorkRequest& request;
-  /// The payload, or for a Read or an atomic the place for the answer.
-  std::span<const Piece> data;
-  const QpContext& sender;
-  const Path& path;
-  Psn psn;
-  uint32_t packets;
-  /// Kept by the requester from one attempt to the next.
-  uint32_t& ticket;
-};
+inline bool is_for(const QpContext& qp, const QpContext& sender) {
+  return qp.transport ==
+         (sender.transport == Transport::kXrcSend ? Transport::kXrcReceive : sender.transport);
+}
 
-/// The responder: checks a message against a QP's state and keys, places it, consumes a receive
-/// and completes that. Unless it answers kDone or an error, it has changed nothing.
-Response respond(Pipeline& pipeline, const QpView& qp, const Message& message);
+/// Whether the QP takes any notice of the message.
+template <class Lane>
+bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
+  const QpContext& context = qp.context;
+  const QpContext& sender = message.sender;
+  if (!is_for(context, sender) || !qp.accepts_requests()) return false;
+  if (!may_communicate(context.pkey, sender.pkey)) [[unlikely]] {
+    if (!Lane::kExpress) ++pipeline.nic.memory.subnet[context.host].bad_pkeys;
+    return false;
+  }
+  if (is_datagram(context.transport, message.request.opcode)) {
+    const QKey offered = is_controlled(message.request.qkey) ? sender.qkey : message.request.qkey;
+    if (!Lane::kExpress && offered != context.qkey)
+      ++pipeline.nic.memory.subnet[context.host].bad_qkeys;
+    return offered == context.qkey;
+  }
+  // A reliable QP that answers elsewhere, or expects another PSN, gives its sender only timeouts.
+  return context.transport == Transport::kUc ||
+         (context.peer == sender.number && context.path.destination == sender.host &&
+          qp.block->receive.psn.load(std::memory_order_relaxed) == message.psn);
+}
+
+template <class Lane>
+Pinned<QpView> find_xrc_srq(Lane& pipeline, const QpContext& qp, QpNumber number) {
+  const Pinned<QpView> srq = pipeline.qp(number);
+  if (!srq) return srq;
+  const bool usable = srq->context.transport == Transport::kXrcSrq &&
+                      srq->context.xrc_domain == qp.xrc_domain && srq->liveness->alive() &&
+                      srq->accepts_requests();
+  return usable ? srq : Pinned<QpView>{};
+}
+
+void announce_connection(Nic& nic, const QpView& qp);
+/// An unreliable QP drops a bad request. A reliable one answers with a NAK and stops.
+Response refuse(Pipeline& pipeline, const QpView& qp, Verdict verdict);
+
+/// The responder: checks a message against a QP's state and keys, and executes it. Unless it
+/// answers kDone or an error, it has changed nothing.
+template <class Lane>
+Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
+  if (!admits(pipeline, qp, message)) [[unlikely]] {
+    return Verdict::kSilent;
+  }
+  if (qp.state() == IBV_QPS_RTR && !qp.block->receive.established) [[unlikely]] {
+    if constexpr (Lane::kExpress) return Verdict::kBusy;
+    announce_connection(pipeline.nic, qp);
+  }
+  Pinned<QpView> queue{&qp};
+  Verdict verdict = Verdict::kDone;
+  if (qp.context.transport == Transport::kXrcReceive) [[unlikely]] {
+    queue = find_xrc_srq(pipeline, qp.context, message.request.target);
+    if (!queue) verdict = queue.busy ? Verdict::kBusy : Verdict::kInvalidRequest;
+  }
+  if (verdict == Verdict::kDone) verdict = Operation(pipeline, qp, *queue, message).execute();
+  if (verdict != Verdict::kDone) [[unlikely]] {
+    return pipeline.detour([&](Pipeline& full) { return refuse(full, qp, verdict); });
+  }
+  if (!is_datagram(qp.context.transport, message.request.opcode)) {
+    qp.block->receive.psn.store(message.psn + message.packets, std::memory_order_relaxed);
+  }
+  return verdict;
+}
 
 }  // namespace verbatim::nic

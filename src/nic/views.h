@@ -14,6 +14,8 @@ struct QpView {
   Guard* guard;
   const fabric::Liveness* liveness;
   QpBlock* block;
+  /// Whether its requests may take the express lane.
+  bool express;
   QpContext context;
   CompletionRing send_cq;
   CompletionRing receive_cq;

@@ -33,13 +33,13 @@ ibv_qp* create_qp(driver::DeviceContext& device, ibv_qp_init_attr_ex& attributes
 bool has_queues(const ibv_qp* qp) { return qp->qp_type != IBV_QPT_XRC_RECV; }
 
 int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** failed) {
-  const int error = has_queues(qp) ? QueuePair::from(qp).sends().post(list) : EINVAL;
-  return report_post(error, list, failed);
+  return has_queues(qp) ? QueuePair::from(qp).sends().post(list, failed)
+                        : driver::report_post(EINVAL, list, failed);
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** failed) {
   const int error = has_queues(qp) ? QueuePair::from(qp).post_receives(list) : EINVAL;
-  return report_post(error, list, failed);
+  return driver::report_post(error, list, failed);
 }
 
 int set_membership(ibv_qp* qp, const ibv_gid* gid, uint16_t lid, bool member) {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "nic/dma.h"
+
+namespace verbatim::nic {
+
+/// A whole request as it arrives, by whatever link.
+struct Message {
+  const WorkRequest& request;
+  /// The payload, or for a Read or an atomic the place for the answer.
+  std::span<const Piece> data;
+  const QpContext& sender;
+  const Path& path;
+  Psn psn;
+  uint32_t packets;
+  /// Kept by the requester from one attempt to the next.
+  uint32_t& ticket;
+};
+
+}  // namespace verbatim::nic

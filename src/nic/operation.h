@@ -1,0 +1,250 @@
+#pragma once
+
+#include "nic/atomics.h"
+#include "nic/completer.h"
+#include "nic/flush.h"
+#include "nic/message.h"
+#include "nic/windows.h"
+
+namespace verbatim::nic {
+
+/// Executes one message that a QP has admitted: places it, consumes a receive and completes that.
+template <class Lane>
+class Operation {
+ public:
+  /// `queue` has the receives, the CQ and the PD: it is the QP itself, or an XRC SRQ.
+  Operation(Lane& pipeline, const QpView& qp, const QpView& queue, const Message& message)
+      : pipeline_(pipeline), qp_(qp), queue_(queue), message_(message), request_(message.request) {}
+
+  Verdict execute() {
+    if (request_.opcode == Opcode::kWrite) return write();
+    if (is_in(request_.opcode, kSends)) return send();
+    switch (request_.opcode) {
+      case Opcode::kWriteWithImmediate: return write_with_immediate();
+      case Opcode::kRead: return read();
+      case Opcode::kFlush: return flush();
+      default: return atomic();
+    }
+  }
+
+ private:
+  bool allows(uint32_t access) const { return (qp_.context.access & access) != 0; }
+  bool allows_fetch(uint32_t access) const {
+    return allows(access) && qp_.context.reads_accepted > 0;
+  }
+
+  /// An empty access needs no valid key (C9-88).
+  Verdict find_target(uint64_t length, uint32_t access, Piece& target) {
+    if (length == 0) [[unlikely]] {
+      target = Piece::of(&qp_, 0);
+      return Verdict::kDone;
+    }
+    return translate(
+        pipeline_,
+        {qp_.context.number, queue_.context.pd, request_.rkey, request_.remote, length, access},
+        target);
+  }
+
+  Verdict find_write_target(Piece& target) {
+    if (!allows(IBV_ACCESS_REMOTE_WRITE)) return Verdict::kInvalidRequest;
+    return find_target(request_.length, IBV_ACCESS_REMOTE_WRITE, target);
+  }
+
+  Verdict place(const Piece& target) {
+    const Fault fault = copy(pipeline_, {&target, 1}, message_.data);
+    if (fault == Fault::kNone) [[likely]]
+      return Verdict::kDone;
+    return fault == Fault::kSource ? Verdict::kLocalProtection : Verdict::kAccessDenied;
+  }
+
+  Verdict answer_from(const Piece& source) {
+    const Fault fault = copy(pipeline_, message_.data, {&source, 1});
+    if (fault == Fault::kNone) [[likely]]
+      return Verdict::kDone;
+    return fault == Fault::kSource ? Verdict::kAccessDenied : Verdict::kLocalProtection;
+  }
+
+  Verdict write() {
+    Piece target;
+    const Verdict verdict = find_write_target(target);
+    return verdict == Verdict::kDone ? place(target) : verdict;
+  }
+
+  Verdict read() {
+    if (!allows_fetch(IBV_ACCESS_REMOTE_READ)) return Verdict::kInvalidRequest;
+    Piece source;
+    const Verdict verdict = find_target(request_.length, IBV_ACCESS_REMOTE_READ, source);
+    return verdict == Verdict::kDone ? answer_from(source) : verdict;
+  }
+
+  Verdict atomic() {
+    const bool fetches = request_.opcode != Opcode::kAtomicWrite;
+    if (fetches ? !allows_fetch(IBV_ACCESS_REMOTE_ATOMIC) : !allows(IBV_ACCESS_REMOTE_WRITE)) {
+      return Verdict::kInvalidRequest;
+    }
+    const AtomicOrder order{request_.opcode, queue_.context.pd, request_.rkey,
+                            request_.remote, request_.operand,  request_.swap};
+    uint64_t original = 0;
+    const Verdict verdict = execute_atomic(pipeline_, qp_, order, message_.ticket, original);
+    if (verdict != Verdict::kDone || !fetches) return verdict;
+    return answer_from(Piece::of(&original, sizeof original));
+  }
+
+  /// Earlier Writes have been placed already, so only the checks remain.
+  Verdict flush() {
+    if (!allows(kAccessFlushGlobal)) return Verdict::kInvalidRequest;
+    if ((request_.immediate & kFlushPersistent) != 0) return Verdict::kAccessDenied;
+    const Pinned<Region> region = pipeline_.region(request_.rkey);
+    if (!region) return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
+    const bool whole = request_.immediate >> 8 == kFlushWholeRegion;
+    Piece flushed;
+    return translate(pipeline_,
+                     {qp_.context.number, queue_.context.pd, request_.rkey,
+                      whole ? RemoteAddress{region->context.start} : request_.remote,
+                      whole ? 0 : request_.operand, kAccessFlushGlobal},
+                     flushed);
+  }
+
+  Verdict write_with_immediate() {
+    Piece target;
+    if (const Verdict verdict = find_write_target(target); verdict != Verdict::kDone) {
+      return verdict;
+    }
+    Receive receive;
+    do {
+      if (!queue_.receives.peek(receive)) return Verdict::kNotReady;
+    } while (!claim(receive));
+    Completion completion{.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+                          .flags = IBV_WC_WITH_IMM,
+                          .bytes = request_.length,
+                          .immediate = request_.immediate};
+    const Verdict verdict = place(target);
+    if (verdict == Verdict::kLocalProtection) return abort_receive(receive);
+    if (verdict != Verdict::kDone) return fail_receive(receive, IBV_WC_LOC_ACCESS_ERR, verdict);
+    complete_receive(receive, completion);
+    return Verdict::kDone;
+  }
+
+  Verdict send() {
+    Completion completion{.opcode = IBV_WC_RECV};
+    Pinned<Region> window;
+    if (request_.opcode != Opcode::kSend) {
+      const bool invalidates = request_.opcode == Opcode::kSendWithInvalidate;
+      completion.flags = invalidates ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
+      completion.immediate = request_.immediate;
+      if (invalidates) {
+        const Verdict verdict = pipeline_.detour([&](Pipeline& full) {
+          window = window_to_invalidate(full, qp_.context.number, queue_.context.pd,
+                                        RKey{request_.immediate});
+          return window ? Verdict::kDone : window.busy ? Verdict::kBusy : Verdict::kAccessDenied;
+        });
+        if (verdict != Verdict::kDone) return verdict;
+      }
+    }
+    const bool datagram = qp_.context.transport == Transport::kUd;
+    const uint32_t skip = datagram ? sizeof(GlobalHeaderBytes) : 0;
+    completion.bytes = request_.length + skip;
+
+    // The buffer is pinned before the claim, since a claim cannot be taken back.
+    Receive receive;
+    Buffer buffer;
+    Verdict protection{};
+    for (const uint32_t depth = pipeline_.pass.depth();; pipeline_.pass.release_to(depth)) {
+      if (!queue_.receives.peek(receive)) return Verdict::kNotReady;
+      buffer.count = buffer.length = 0;
+      protection = translate(pipeline_, queue_.context.receive_pd, receive.sges(),
+                             IBV_ACCESS_LOCAL_WRITE, completion.bytes, buffer);
+      const bool fits = protection == Verdict::kDone && buffer.length == completion.bytes;
+      if (protection == Verdict::kBusy || (Lane::kExpress && !fits)) return Verdict::kBusy;
+      if (claim(receive)) break;
+    }
+    if (protection != Verdict::kDone) [[unlikely]] {
+      return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
+    }
+    if (buffer.length < completion.bytes) [[unlikely]] {
+      return fail_receive(receive, IBV_WC_LOC_LEN_ERR, Verdict::kInvalidRequest);
+    }
+
+    Fault fault = Fault::kNone;
+    if (datagram && message_.path.global) {
+      completion.flags |= IBV_WC_GRH;
+      fault = place_global_header(buffer);
+    }
+    if (fault == Fault::kNone) fault = copy(pipeline_, buffer.pieces(), message_.data, skip);
+    if (fault != Fault::kNone) [[unlikely]] {
+      if (fault == Fault::kSource) return abort_receive(receive);
+      return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
+    }
+    if (window) invalidate(*window);
+    complete_receive(receive, completion);
+    return Verdict::kDone;
+  }
+
+  Fault place_global_header(const Buffer& buffer) {
+    // The base and datagram transport headers and the invariant CRC.
+    constexpr uint32_t kDatagramOverhead = 12 + 8 + 4;
+    const uint32_t immediate = request_.opcode == Opcode::kSendWithImmediate ? 4 : 0;
+    const GlobalHeaderBytes header = message_.path.header.encode(
+        pipeline_.nic.memory.subnet.link,
+        kDatagramOverhead + immediate + os::align_up(request_.length, 4));
+    const Piece source = Piece::of(header.data(), header.size());
+    return copy(pipeline_, buffer.pieces(), {&source, 1});
+  }
+
+  bool claim(const Receive& receive) {
+    const ReceiveRing& ring = queue_.receives;
+    if (!ring.claim(receive, queue_.context.number, pipeline_.nic.memory.coherence,
+                    pipeline_.pass.reader())) {
+      return false;
+    }
+    if (qp_.context.transport == Transport::kUd) {
+      ring.origin(receive.slot) = {message_.sender.number,
+                                   pipeline_.nic.memory.subnet[message_.sender.host].lid,
+                                   message_.path.service_level, qp_.context.pkey_index};
+    } else if (&queue_ != &qp_) {
+      ring.origin(receive.slot) = {qp_.context.number, {}, 0, 0};
+    }
+    return true;
+  }
+
+  void complete_receive(const Receive& receive, Completion completion) {
+    completion.kind = Completion::kReceive;
+    completion.slot = receive.slot;
+    complete(pipeline_, QpCq::receive(queue_), completion, request_.has(IBV_SEND_SOLICITED));
+    ReceiveRing::settle(pipeline_.pass.reader());
+
+    const ReceiveRing& ring = queue_.receives;
+    ring.prefetch(receive.position() + 2);
+    uint32_t limit = ring.header().limit.load(std::memory_order_relaxed);
+    if (limit != 0 && !ring.posted(receive.position() + limit) &&
+        ring.header().limit.compare_exchange_strong(limit, 0)) [[unlikely]] {
+      pipeline_.nic.raise(queue_.context, IBV_EVENT_SRQ_LIMIT_REACHED, queue_.context.srq_subject);
+    }
+  }
+
+  /// The completion reports this error to the QP's owner, so no event does.
+  Verdict fail_receive(const Receive& receive, ibv_wc_status status, Verdict verdict) {
+    enter_error(qp_);
+    Completion completion{.opcode = IBV_WC_RECV};
+    completion.status = status;
+    complete_receive(receive, completion);
+    pipeline_.aside([qp = &qp_](Pipeline& full) { flush_receives(full, *qp); });
+    return verdict;
+  }
+
+  /// The sender's own memory failed it part-way, which to the receiver is like its death.
+  Verdict abort_receive(const Receive& receive) {
+    ReceiveRing::settle(pipeline_.pass.reader());
+    pipeline_.aside(
+        [&](Pipeline& full) { recover_receive(full, queue_, receive.slot, receive.position()); });
+    return Verdict::kLocalProtection;
+  }
+
+  Lane& pipeline_;
+  const QpView& qp_;
+  const QpView& queue_;
+  const Message& message_;
+  const WorkRequest& request_;
+};
+
+}  // namespace verbatim::nic
