@@ -81,8 +81,7 @@ ibv_port_attr port_attributes(const Driver& driver, uint32_t port) {
   attributes.state = IBV_PORT_ACTIVE;
   attributes.max_mtu = attributes.active_mtu = IBV_MTU_4096;
   attributes.gid_tbl_len = static_cast<int>(fabric::gid_table_length(driver.link()));
-  attributes.port_cap_flags =
-      IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_SYS_IMAGE_GUID_SUP);
+  attributes.port_cap_flags = fabric::port_capabilities(driver.link());
   attributes.max_msg_sz = limits::kMessageBytes;
   attributes.bad_pkey_cntr = host.bad_pkeys;
   attributes.qkey_viol_cntr = host.bad_qkeys;

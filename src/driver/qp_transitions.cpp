@@ -56,6 +56,12 @@ int attributes_of(Transport transport) {
 
 }  // namespace
 
+int without_ignored(Transport transport, int mask) {
+  if (transport == Transport::kXrcSend) return mask & ~kResponder;
+  if (transport == Transport::kXrcReceive) return mask & ~(kRequester & ~IBV_QP_TIMEOUT);
+  return mask;
+}
+
 void check_transition(Transport transport, ibv_qp_state from, ibv_qp_state to, int mask) {
   const std::optional<Transition> rule = transition(transport, from, to);
   require(rule.has_value(), "a QP cannot go between these states");

@@ -10,4 +10,7 @@ namespace verbatim::driver {
 /// attributes in `mask`.
 void check_transition(Transport transport, ibv_qp_state from, ibv_qp_state to, int mask);
 
+/// As in Linux, each half of an XRC connection takes RC's masks and ignores the other half's part.
+int without_ignored(Transport transport, int mask);
+
 }  // namespace verbatim::driver

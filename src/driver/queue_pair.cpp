@@ -147,6 +147,7 @@ void QueuePair::prepare_to_destroy() {
 }
 
 void QueuePair::modify(const ibv_qp_attr& given, int mask) {
+  mask = without_ignored(transport_, mask);
   const std::lock_guard lock(mutex_);
   const bool names_state = (mask & IBV_QP_STATE) != 0;
   std::unique_lock no_posts(sends_.lock(), std::defer_lock);

@@ -8,8 +8,9 @@
 namespace verbatim::fabric {
 
 constexpr uint32_t port_capabilities(LinkLayer link) {
-  return link == LinkLayer::kRoce ? IBV_PORT_IP_BASED_GIDS
-                                  : IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP;
+  return IBV_PORT_CM_SUP |
+         (link == LinkLayer::kRoce ? IBV_PORT_IP_BASED_GIDS
+                                   : IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP);
 }
 
 /// The subnet manager's address. RoCE has no manager.
