@@ -34,9 +34,13 @@ class Installation(contextlib.AbstractContextManager["Installation"]):
                 shutil.copytree(source, copy)
             else:
                 shutil.copy(source, copy)
-            for path in self.folder.rglob("*"):
-                path.chmod(0o755)
+            self.open_to_all()
         return copy
+
+    def open_to_all(self) -> None:
+        """Call this after adding files to the folder."""
+        for path in self.folder.rglob("*"):
+            path.chmod(0o755)
 
     def client(self, name: str) -> Path:
         """A program or library built from tests/programs/clients."""

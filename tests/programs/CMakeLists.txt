@@ -4,3 +4,24 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/clients)
 
 add_executable(idle clients/idle.cpp)
 target_link_libraries(idle PRIVATE ibverbs)
+
+add_library(fast_clock MODULE clients/fast_clock.cpp)
+
+add_executable(loader clients/loader.cpp)
+set_target_properties(loader PROPERTIES BUILD_RPATH $ORIGIN/plugins)
+add_library(plugin MODULE clients/plugin.cpp)
+target_link_libraries(plugin PRIVATE ibverbs)
+set_target_properties(plugin PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/plugins)
+
+add_verbs_program(sanitized clients/sanitized.cpp)
+target_compile_options(sanitized PRIVATE -fsanitize=address)
+target_link_options(sanitized PRIVATE -fsanitize=address)
+
+# Each test_NAME.py is the test programs.NAME. Debian's packages are for Debian's Python.
+file(GLOB modules CONFIGURE_DEPENDS test_*.py)
+foreach(module IN LISTS modules)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "programs.\\1" name ${module})
+  add_test(NAME ${name} COMMAND /usr/bin/python3 -m pytest ${module} --build ${PROJECT_BINARY_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endforeach()
