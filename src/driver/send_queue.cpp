@@ -133,15 +133,15 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32
 }
 
 template <Opcode kOpcode>
-[[gnu::flatten, gnu::noinline]] bool SendQueue::post_express(nic::Reader& reader,
-                                                             const ibv_send_wr& wr) {
+bool SendQueue::post_express(nic::Reader& reader, const ibv_send_wr& wr) {
   const ibv_sge sge = *wr.sg_list;
   nic::WorkRequest request;
   return describe(request, wr, raw(kOpcode), {&sge, 1}, {}) == 0 &&
-         link::attempt_express(driver_.nic(), reader, number_, request, sge);
+         link::attempt_express<kOpcode>(driver_.nic(), reader, number_, request, sge);
 }
 
-int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed, nic::MemoryKind window_kind) {
+[[gnu::flatten]] int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed,
+                                     nic::MemoryKind window_kind) {
   nic::Reader* reader = driver_.reader();
   if (reader == nullptr) [[unlikely]] {
     return report_post(EINVAL, list, failed);
@@ -244,9 +244,8 @@ template <Opcode kOpcode>
                                                                const nic::WorkRequest& staged,
                                                                ibv_sge sge) {
   nic::WorkRequest request = staged;
-  request.opcode = kOpcode;
   request.length = sge.length;
-  return link::attempt_express(driver_.nic(), reader, number_, request, sge);
+  return link::attempt_express<kOpcode>(driver_.nic(), reader, number_, request, sge);
 }
 
 bool SendQueue::commit_one(nic::Reader& reader, nic::StoredRequest& stored) {

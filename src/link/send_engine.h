@@ -12,13 +12,13 @@ template <class Lane>
 nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkRequest& request,
                        nic::SgeList sges) {
   const nic::QpContext& context = qp.context;
-  nic::Buffer data;
+  typename Lane::Buffer data;
   if (const nic::Verdict verdict = nic::gather(pipeline, context, request, sges, data);
       verdict != nic::Verdict::kDone) [[unlikely]] {
     return verdict;
   }
   nic::SendState& state = qp.block->send;
-  const bool datagram = is_datagram(context.transport, request.opcode);
+  const bool datagram = is_datagram(context.transport, Lane::opcode(request));
   const nic::Message message{request,
                              data.pieces(),
                              context,
@@ -40,12 +40,13 @@ bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRequ
 
 /// Takes a request with one scatter entry through the express lane. Returns false, with nothing
 /// changed, if it needs the full one.
-inline bool attempt_express(nic::Nic& nic, nic::Reader& reader, QpNumber number,
-                            const nic::WorkRequest& request, const ibv_sge& sge) {
-  if (sge.length == 0 || sge.addr == 0) [[unlikely]] {
+template <Opcode kOpcode>
+bool attempt_express(nic::Nic& nic, nic::Reader& reader, QpNumber number,
+                     const nic::WorkRequest& request, const ibv_sge& sge) {
+  if (sge.length == 0) [[unlikely]] {
     return false;
   }
-  nic::ExpressPipeline pipeline(nic, reader);
+  nic::BasicPipeline<kOpcode> pipeline(nic, reader);
   const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
   return qp && qp->express && qp->state() == IBV_QPS_RTS && qp->block->send.empty() &&
          nic::conclude(pipeline, *qp, request, transmit(pipeline, *qp, request, {&sge, 1}));

@@ -141,14 +141,29 @@ class Pass {
   }
 
   void release_to(uint32_t depth) {
-    const uint64_t lookups = reader_.lookups.load(std::memory_order_relaxed);
-    reader_.lookups.store(lookups + depth_ - depth, std::memory_order_relaxed);
+    if (depth_ == depth) return;
+    count_lookups(depth_ - depth);
     for (uint32_t top = std::exchange(depth_, depth); top > depth; --top) {
       reader_.pins[top - 1].store(ContextId{}, std::memory_order_release);
     }
   }
 
+  /// The same as release_to(0), with no loop.
+  template <uint32_t kPins>
+  void release_at_most() {
+    count_lookups(std::exchange(depth_, 0));
+#pragma GCC unroll 8
+    for (uint32_t top = kPins; top > 0; --top) {
+      reader_.pins[top - 1].store(ContextId{}, std::memory_order_release);
+    }
+  }
+
  private:
+  void count_lookups(uint32_t count) {
+    const uint64_t before = reader_.lookups.load(std::memory_order_relaxed);
+    reader_.lookups.store(before + count, std::memory_order_relaxed);
+  }
+
   Reader& reader_;
   uint32_t depth_ = 0;
   bool fence_;

@@ -29,17 +29,18 @@ struct Piece {
   }
 };
 
-/// A translated scatter list.
-struct Buffer {
+/// A translated scatter list. One with room for a single piece must be given exactly one.
+template <size_t kRoom>
+struct BasicBuffer {
   uint32_t count = 0;
   uint64_t length = 0;
-  std::array<Piece, limits::kSges> piece_list;
+  std::array<Piece, kRoom> piece_list;
 
   void add(const Piece& piece) {
-    piece_list[count++] = piece;
+    piece_list[kRoom == 1 ? 0 : count++] = piece;
     length += piece.length;
   }
-  std::span<const Piece> pieces() const { return {piece_list.data(), count}; }
+  std::span<const Piece> pieces() const { return {piece_list.data(), kRoom == 1 ? 1 : count}; }
 };
 
 /// Which side of a copy could not be reached, because its owner has unmapped it or died.
@@ -74,13 +75,14 @@ Fault copy_pieces(Nic& nic, std::span<const Piece> to, uint64_t skip, std::span<
 template <class Lane>
 Fault copy(Lane& pipeline, std::span<const Piece> to, std::span<const Piece> from,
            uint64_t skip = 0) {
-  if (from.size() == 1 && to.size() == 1 &&
-      (Lane::kExpress || (from[0].mapped != nullptr && to[0].mapped != nullptr))) [[likely]] {
-    copy_in_order(to[0].mapped + skip, from[0].mapped, from[0].length);
-    return Fault::kNone;
+  if constexpr (!Lane::kExpress) {
+    if (from.size() != 1 || to.size() != 1 || from[0].mapped == nullptr ||
+        to[0].mapped == nullptr) {
+      return copy_pieces(pipeline.nic, to, skip, from);
+    }
   }
-  const Fault fault = copy_pieces(pipeline.nic, to, skip, from);
-  return Lane::kExpress ? Fault::kNone : fault;
+  copy_in_order(to[0].mapped + skip, from[0].mapped, from[0].length);
+  return Fault::kNone;
 }
 
 /// Counts slow-route time against a region, and asks its owner to move it once that would pay.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "nic/context_cache.h"
+#include "nic/dma.h"
 #include "nic/peers.h"
-#include "nic/views.h"
 
 namespace verbatim::nic {
 
@@ -42,17 +42,27 @@ class Nic {
 
 /// One thread's trip through the NIC. The pipeline sees contexts through this alone.
 ///
-/// The stages are written once, as templates, and compiled for two lanes. The express lane has only
-/// cache hits and mapped memory. Wherever the full lane would do more, it answers "busy" with
-/// nothing changed, and the request starts again on the full one. With no calls left in it, a
-/// request stays in registers from post to completion.
-template <bool kIsExpress>
+/// The stages are written once, as templates. Pipeline is the full lane, which takes anything. An
+/// express lane takes `kOnly` one opcode, with cache hits and one piece of mapped memory at each
+/// end. Wherever the full lane would do more it answers "busy", with nothing changed, and the
+/// request starts again there. With no calls left in it, a request stays in registers throughout.
+template <Opcode... kOnly>
 class BasicPipeline {
  public:
-  static constexpr bool kExpress = kIsExpress;
+  static constexpr bool kExpress = sizeof...(kOnly) == 1;
+  using Buffer = BasicBuffer<kExpress ? 1 : limits::kSges>;
+
+  static constexpr Opcode opcode(const WorkRequest& request) {
+    return std::array{kOnly..., request.opcode}[0];
+  }
 
   BasicPipeline(Nic& device, Reader& reader)
       : nic(device), pass(kExpress ? Pass(reader) : Pass(device.memory.coherence, reader)) {}
+
+  ~BasicPipeline() {
+    // Two QPs, an XRC SRQ and two regions.
+    if constexpr (kExpress) pass.template release_at_most<5>();
+  }
 
   Pinned<QpView> qp(QpNumber number) {
     if (context_of(number) == ContextId{}) [[unlikely]] {
@@ -71,7 +81,7 @@ class BasicPipeline {
 
   /// Runs a stage that only the full lane has.
   template <class Stage>
-  auto detour(Stage stage) -> std::invoke_result_t<Stage, BasicPipeline<false>&> {
+  auto detour(Stage stage) -> std::invoke_result_t<Stage, BasicPipeline<>&> {
     if constexpr (kExpress) {
       return Verdict::kBusy;
     } else {
@@ -82,7 +92,7 @@ class BasicPipeline {
   /// Runs rare work on the full lane, where it is too late to start again. It must pin nothing.
   template <class Work>
   auto aside(Work work) {
-    BasicPipeline<false> full(nic, pass.reader());
+    BasicPipeline<> full(nic, pass.reader());
     return work(full);
   }
 
@@ -101,7 +111,6 @@ class BasicPipeline {
   }
 };
 
-using Pipeline = BasicPipeline<false>;
-using ExpressPipeline = BasicPipeline<true>;
+using Pipeline = BasicPipeline<>;
 
 }  // namespace verbatim::nic

@@ -17,9 +17,9 @@ class Operation {
       : pipeline_(pipeline), qp_(qp), queue_(queue), message_(message), request_(message.request) {}
 
   Verdict execute() {
-    if (request_.opcode == Opcode::kWrite) return write();
-    if (is_in(request_.opcode, kSends)) return send();
-    switch (request_.opcode) {
+    if (opcode() == Opcode::kWrite) return write();
+    if (is_in(opcode(), kSends)) return send();
+    switch (opcode()) {
       case Opcode::kWriteWithImmediate: return write_with_immediate();
       case Opcode::kRead: return read();
       case Opcode::kFlush: return flush();
@@ -28,6 +28,9 @@ class Operation {
   }
 
  private:
+  using Buffer = typename Lane::Buffer;
+
+  Opcode opcode() const { return Lane::opcode(request_); }
   bool allows(uint32_t access) const { return (qp_.context.access & access) != 0; }
   bool allows_fetch(uint32_t access) const {
     return allows(access) && qp_.context.reads_accepted > 0;
@@ -35,7 +38,7 @@ class Operation {
 
   /// An empty access needs no valid key (C9-88).
   Verdict find_target(uint64_t length, uint32_t access, Piece& target) {
-    if (length == 0) [[unlikely]] {
+    if (!Lane::kExpress && length == 0) [[unlikely]] {
       target = Piece::of(&qp_, 0);
       return Verdict::kDone;
     }
@@ -78,11 +81,11 @@ class Operation {
   }
 
   Verdict atomic() {
-    const bool fetches = request_.opcode != Opcode::kAtomicWrite;
+    const bool fetches = opcode() != Opcode::kAtomicWrite;
     if (fetches ? !allows_fetch(IBV_ACCESS_REMOTE_ATOMIC) : !allows(IBV_ACCESS_REMOTE_WRITE)) {
       return Verdict::kInvalidRequest;
     }
-    const AtomicOrder order{request_.opcode, queue_.context.pd, request_.rkey,
+    const AtomicOrder order{opcode(),        queue_.context.pd, request_.rkey,
                             request_.remote, request_.operand,  request_.swap};
     uint64_t original = 0;
     const Verdict verdict = execute_atomic(pipeline_, qp_, order, message_.ticket, original);
@@ -128,8 +131,8 @@ class Operation {
   Verdict send() {
     Completion completion{.opcode = IBV_WC_RECV};
     Pinned<Region> window;
-    if (request_.opcode != Opcode::kSend) {
-      const bool invalidates = request_.opcode == Opcode::kSendWithInvalidate;
+    if (opcode() != Opcode::kSend) {
+      const bool invalidates = opcode() == Opcode::kSendWithInvalidate;
       completion.flags = invalidates ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
       completion.immediate = request_.immediate;
       if (invalidates) {
@@ -141,7 +144,7 @@ class Operation {
         if (verdict != Verdict::kDone) return verdict;
       }
     }
-    const bool datagram = qp_.context.transport == Transport::kUd;
+    const bool datagram = is_datagram(qp_.context.transport, opcode());
     const uint32_t skip = datagram ? sizeof(GlobalHeaderBytes) : 0;
     completion.bytes = request_.length + skip;
 
@@ -157,6 +160,7 @@ class Operation {
       const bool fits = protection == Verdict::kDone && buffer.length == completion.bytes;
       if (protection == Verdict::kBusy || (Lane::kExpress && !fits)) return Verdict::kBusy;
       if (claim(receive)) break;
+      if constexpr (Lane::kExpress) return Verdict::kBusy;
     }
     if (protection != Verdict::kDone) [[unlikely]] {
       return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
@@ -183,7 +187,7 @@ class Operation {
   Fault place_global_header(const Buffer& buffer) {
     // The base and datagram transport headers and the invariant CRC.
     constexpr uint32_t kDatagramOverhead = 12 + 8 + 4;
-    const uint32_t immediate = request_.opcode == Opcode::kSendWithImmediate ? 4 : 0;
+    const uint32_t immediate = opcode() == Opcode::kSendWithImmediate ? 4 : 0;
     const GlobalHeaderBytes header = message_.path.header.encode(
         pipeline_.nic.memory.subnet.link,
         kDatagramOverhead + immediate + os::align_up(request_.length, 4));
@@ -197,7 +201,7 @@ class Operation {
                     pipeline_.pass.reader())) {
       return false;
     }
-    if (qp_.context.transport == Transport::kUd) {
+    if (is_datagram(qp_.context.transport, opcode())) {
       ring.origin(receive.slot) = {message_.sender.number,
                                    pipeline_.nic.memory.subnet[message_.sender.host].lid,
                                    message_.path.service_level, qp_.context.pkey_index};

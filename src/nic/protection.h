@@ -10,9 +10,11 @@ namespace verbatim::nic {
 /// Entries beyond the first `wanted` bytes go unchecked, as they go untouched.
 template <class Lane>
 Verdict translate(Lane& pipeline, DomainId pd, SgeList sges, uint32_t access, uint64_t wanted,
-                  Buffer& buffer) {
-  for (const ibv_sge& sge : sges) {
+                  typename Lane::Buffer& buffer) {
+  if (Lane::kExpress && sges.empty()) return Verdict::kBusy;
+  for (const ibv_sge& sge : Lane::kExpress ? sges.first(1) : sges) {
     const uint64_t length = std::min<uint64_t>(sge.length, wanted - buffer.length);
+    if (length == 0 && Lane::kExpress) return Verdict::kBusy;
     if (length == 0) continue;
     const LKey key{sge.lkey};
     const Pinned<Region> region = pipeline.region(key);

@@ -10,11 +10,11 @@ namespace verbatim::nic {
 /// Checks a request's length and local keys, and translates its scatter list.
 template <class Lane>
 Verdict gather(Lane& pipeline, const QpContext& qp, const WorkRequest& request, SgeList sges,
-               Buffer& data) {
+               typename Lane::Buffer& data) {
   const uint64_t longest =
-      is_datagram(qp.transport, request.opcode) ? limits::kMtuBytes : limits::kMessageBytes;
+      is_datagram(qp.transport, Lane::opcode(request)) ? limits::kMtuBytes : limits::kMessageBytes;
   if (request.length > longest ||
-      (is_in(request.opcode, kAtomics) && request.length != sizeof(uint64_t))) [[unlikely]] {
+      (is_in(Lane::opcode(request), kAtomics) && request.length != sizeof(uint64_t))) [[unlikely]] {
     return Verdict::kLocalLength;
   }
   if (request.has(IBV_SEND_INLINE)) {
@@ -22,7 +22,7 @@ Verdict gather(Lane& pipeline, const QpContext& qp, const WorkRequest& request, 
       data.add(Piece::of(reinterpret_cast<void*>(sge.addr), sge.length));
     return Verdict::kDone;
   }
-  const uint32_t access = is_in(request.opcode, kFetches) ? IBV_ACCESS_LOCAL_WRITE : 0;
+  const uint32_t access = is_in(Lane::opcode(request), kFetches) ? IBV_ACCESS_LOCAL_WRITE : 0;
   return translate(pipeline, qp.pd, sges, access, request.length, data);
 }
 
@@ -34,7 +34,7 @@ inline uint32_t packets_of(const QpContext& qp, const WorkRequest& request) {
 template <class Lane>
 void complete_send(Lane& pipeline, const QpView& qp, const WorkRequest& request,
                    ibv_wc_status status) {
-  Completion completion{.opcode = completion_opcode(request.opcode),
+  Completion completion{.opcode = completion_opcode(Lane::opcode(request)),
                         .slot = request.slot,
                         .kind = Completion::kSend,
                         .bytes = request.length};

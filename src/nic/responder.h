@@ -19,7 +19,7 @@ bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
     if (!Lane::kExpress) ++pipeline.nic.memory.subnet[context.host].bad_pkeys;
     return false;
   }
-  if (is_datagram(context.transport, message.request.opcode)) {
+  if (is_datagram(context.transport, Lane::opcode(message.request))) {
     const QKey offered = is_controlled(message.request.qkey) ? sender.qkey : message.request.qkey;
     if (!Lane::kExpress && offered != context.qkey)
       ++pipeline.nic.memory.subnet[context.host].bad_qkeys;
@@ -66,7 +66,7 @@ Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
   if (verdict != Verdict::kDone) [[unlikely]] {
     return pipeline.detour([&](Pipeline& full) { return refuse(full, qp, verdict); });
   }
-  if (!is_datagram(qp.context.transport, message.request.opcode)) {
+  if (!is_datagram(qp.context.transport, Lane::opcode(message.request))) {
     qp.block->receive.psn.store(message.psn + message.packets, std::memory_order_relaxed);
   }
   return verdict;

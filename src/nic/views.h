@@ -27,7 +27,10 @@ struct QpView {
   ibv_qp_state state() const {
     return static_cast<ibv_qp_state>(guard->live.load(std::memory_order_acquire));
   }
-  bool accepts_requests() const { return state() >= IBV_QPS_RTR && state() < IBV_QPS_ERR; }
+  bool accepts_requests() const {
+    const ibv_qp_state now = state();
+    return now >= IBV_QPS_RTR && now < IBV_QPS_ERR;
+  }
 };
 
 /// A memory region or window.
