@@ -98,14 +98,14 @@ bool CompletionQueue::take(ibv_wc& result) {
 bool CompletionQueue::take_receive(Endpoint& endpoint, Completion completion, ibv_wc& result) {
   ReceiveQueue& queue = *endpoint.receives;
   const auto guard = lock_if_shared(endpoint);
-  if (is_duplicate(endpoint, completion)) [[unlikely]] {
+  if (UNLIKELY(is_duplicate(endpoint, completion))) {
     ++head_;
     return false;
   }
   if (!endpoint.shares_receives) {
     const auto early =
         static_cast<int32_t>(queue.position_of(completion.slot) - endpoint.next_receive);
-    if (early > 0) [[unlikely]] {
+    if (UNLIKELY(early > 0)) {
       bring_forward(endpoint);
       return false;
     }
@@ -158,7 +158,7 @@ void CompletionQueue::finish_poll(bool found_any) {
   // A store would take the line from producers that are checking for room.
   if (ring_.header().head.load(std::memory_order_relaxed) != head_) ring_.release_before(head_);
   announced_.store(false, std::memory_order_relaxed);
-  if (owes_event_.load(std::memory_order_relaxed)) [[unlikely]] {
+  if (UNLIKELY(owes_event_.load(std::memory_order_relaxed))) {
     announce_leftovers();
   }
   empty_polls_ = found_any ? 0 : empty_polls_ + 1;
@@ -168,7 +168,7 @@ void CompletionQueue::finish_poll(bool found_any) {
 }
 
 [[gnu::flatten]] int CompletionQueue::poll(std::span<ibv_wc> completions) {
-  if (!driver().attend()) [[unlikely]] {
+  if (UNLIKELY(!driver().attend())) {
     return -EINVAL;
   }
   lock_.lock();

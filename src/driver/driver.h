@@ -51,16 +51,16 @@ class Driver : nic::BrokerPort {
 
   /// This thread's reader. Null in a forked child, where none of this driver's memory is mapped.
   nic::Reader* reader() {
-    return this_thread.driver == serial_ ? this_thread.reader : enrol_thread();
+    return LIKELY(this_thread.driver == serial_) ? this_thread.reader : enrol_thread();
   }
 
   /// Does the work that waits for the program to poll. Returns false where reader() is null.
   bool attend() {
     nic::Reader* self = reader();
-    if (self == nullptr) [[unlikely]] {
+    if (UNLIKELY(self == nullptr)) {
       return false;
     }
-    if (parked_.any() || sharing_deferred_.load(std::memory_order_relaxed)) [[unlikely]] {
+    if (UNLIKELY(parked_.any() || sharing_deferred_.load(std::memory_order_relaxed))) {
       catch_up(*self);
     }
     return true;

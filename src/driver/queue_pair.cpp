@@ -127,14 +127,14 @@ void QueuePair::prepare_to_destroy() {
 }
 
 [[gnu::flatten]] int QueuePair::post_receives(ibv_recv_wr*& list) {
-  if (!receives_ || driver().inherited() ||
-      guard_.live.load(std::memory_order_relaxed) == IBV_QPS_RESET) [[unlikely]] {
+  if (UNLIKELY(!receives_ || driver().inherited() ||
+               guard_.live.load(std::memory_order_relaxed) == IBV_QPS_RESET)) {
     return EINVAL;
   }
   const int error = receives_->post(list);
   // Either we see the error state here, or whoever flushes the queue sees these receives.
   driver().memory().coherence.order_as_reader();
-  if (guard_.live.load(std::memory_order_relaxed) == IBV_QPS_ERR) [[unlikely]] {
+  if (UNLIKELY(guard_.live.load(std::memory_order_relaxed) == IBV_QPS_ERR)) {
     flush_receives();
   }
   return error;

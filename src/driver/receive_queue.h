@@ -65,7 +65,7 @@ class ReceiveQueue {
 
   bool find_free_slot() {
     for (uint32_t tried = 0; tried < depth_; ++tried) {
-      if (!slots_[cursor_].busy.load(std::memory_order_acquire)) [[likely]] {
+      if (LIKELY(!slots_[cursor_].busy.load(std::memory_order_acquire))) {
         return true;
       }
       cursor_ = (cursor_ + 1) & (place_.entries - 1);

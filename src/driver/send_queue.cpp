@@ -73,13 +73,13 @@ SendQueue::SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_q
 
 /// `ahead` requests have been staged before this one.
 int SendQueue::admit(uint32_t opcode, uint32_t ahead) const {
-  if (opcode >= kOpcodeCount || !is_in(Opcode(opcode), opcodes_) ||
-      guard_.live.load(std::memory_order_relaxed) < IBV_QPS_RTS) [[unlikely]] {
+  if (UNLIKELY(opcode >= kOpcodeCount || !is_in(Opcode(opcode), opcodes_) ||
+               guard_.live.load(std::memory_order_relaxed) < IBV_QPS_RTS)) {
     return EINVAL;
   }
   const auto outstanding =
       static_cast<uint16_t>(posted_ - retired_.load(std::memory_order_acquire));
-  return outstanding + ahead < depth_ ? 0 : ENOMEM;
+  return LIKELY(outstanding + ahead < depth_) ? 0 : ENOMEM;
 }
 
 void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, uint32_t flags,
@@ -91,7 +91,7 @@ void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, 
 }
 
 int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
-  if (sges.size() > sges_ || (!sges.empty() && sges.data() == nullptr)) [[unlikely]] {
+  if (UNLIKELY(sges.size() > sges_ || (!sges.empty() && sges.data() == nullptr))) {
     return EINVAL;
   }
   uint64_t length = 0;
@@ -99,12 +99,12 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
   // Too long a message completes with an error.
   request.length = std::min<uint64_t>(length, UINT32_MAX);
   if (!is_in(request.opcode, kSends | kWrites)) request.flags &= ~IBV_SEND_INLINE;
-  return request.has(IBV_SEND_INLINE) && length > inline_bytes_ ? EINVAL : 0;
+  return UNLIKELY(length > inline_bytes_ && request.has(IBV_SEND_INLINE)) ? EINVAL : 0;
 }
 
 [[gnu::noinline]] bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request,
                                           nic::SgeList sges) {
-  if (!block().send.empty()) [[unlikely]] {
+  if (UNLIKELY(!block().send.empty())) {
     return false;
   }
   nic::Pipeline pipeline(driver_.nic(), reader);
@@ -133,24 +133,24 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32
 }
 
 template <Opcode kOpcode>
-bool SendQueue::post_express(nic::Reader& reader, const ibv_send_wr& wr) {
+[[gnu::flatten, gnu::noinline]] bool SendQueue::post_express(nic::Reader& reader,
+                                                             const ibv_send_wr& wr) {
   const ibv_sge sge = *wr.sg_list;
   nic::WorkRequest request;
-  return describe(request, wr, raw(kOpcode), {&sge, 1}, {}) == 0 &&
+  return LIKELY(describe(request, wr, raw(kOpcode), {&sge, 1}, {}) == 0) &&
          link::attempt_express<kOpcode>(driver_.nic(), reader, number_, request, sge);
 }
 
-[[gnu::flatten]] int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed,
-                                     nic::MemoryKind window_kind) {
+int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed, nic::MemoryKind window_kind) {
   nic::Reader* reader = driver_.reader();
-  if (reader == nullptr) [[unlikely]] {
+  if (UNLIKELY(reader == nullptr)) {
     return report_post(EINVAL, list, failed);
   }
   const std::lock_guard guard(lock_);
   for (; list != nullptr; list = list->next, ++posted_) {
     const auto express = [&](auto opcode) { return post_express<opcode>(*reader, *list); };
-    if (list->num_sge == 1 && list->sg_list != nullptr && link::if_express(list->opcode, express))
-        [[likely]] {
+    if (LIKELY(list->num_sge == 1 && list->sg_list != nullptr &&
+               link::if_express(list->opcode, express))) {
       continue;
     }
     if (const int error = post_in_full(*reader, *list, window_kind)) {

@@ -9,17 +9,14 @@ nic::Response deliver_to_group(nic::Pipeline& pipeline, const nic::Message& mess
 
 template <class Lane>
 nic::Response deliver(Lane& pipeline, QpNumber destination, const nic::Message& message) {
-  if (message.path.multicast) [[unlikely]] {
+  if (UNLIKELY(message.path.multicast)) {
     return pipeline.detour([&](nic::Pipeline& full) { return deliver_to_group(full, message); });
   }
   const nic::Pinned<nic::QpView> qp = pipeline.qp(destination);
-  if (!qp) [[unlikely]]
-    return qp.busy ? nic::Verdict::kBusy : nic::Verdict::kGone;
+  if (UNLIKELY(!qp)) return qp.busy ? nic::Verdict::kBusy : nic::Verdict::kGone;
   // A dead peer's pages stay mapped here, and a Write to them would succeed.
-  if (!qp->liveness->alive()) [[unlikely]]
-    return nic::Verdict::kGone;
-  if (qp->context.host != message.path.destination) [[unlikely]]
-    return nic::Verdict::kSilent;
+  if (UNLIKELY(!qp->liveness->alive())) return nic::Verdict::kGone;
+  if (UNLIKELY(qp->context.host != message.path.destination)) return nic::Verdict::kSilent;
   return nic::respond(pipeline, *qp, message);
 }
 

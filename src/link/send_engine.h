@@ -14,7 +14,7 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
   const nic::QpContext& context = qp.context;
   typename Lane::Buffer data;
   if (const nic::Verdict verdict = nic::gather(pipeline, context, request, sges, data);
-      verdict != nic::Verdict::kDone) [[unlikely]] {
+      UNLIKELY(verdict != nic::Verdict::kDone)) {
     return verdict;
   }
   nic::SendState& state = qp.block->send;
@@ -28,7 +28,7 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
                              state.progress};
   const nic::Response response =
       deliver(pipeline, datagram ? request.target : context.peer, message);
-  if (response.verdict == nic::Verdict::kDone) {
+  if (LIKELY(response.verdict == nic::Verdict::kDone)) {
     state.psn.store(message.psn + message.packets, std::memory_order_relaxed);
   }
   return response;
@@ -43,12 +43,12 @@ bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRequ
 template <Opcode kOpcode>
 bool attempt_express(nic::Nic& nic, nic::Reader& reader, QpNumber number,
                      const nic::WorkRequest& request, const ibv_sge& sge) {
-  if (sge.length == 0) [[unlikely]] {
+  if (UNLIKELY(sge.length == 0)) {
     return false;
   }
   nic::BasicPipeline<kOpcode> pipeline(nic, reader);
   const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
-  return qp && qp->express && qp->state() == IBV_QPS_RTS && qp->block->send.empty() &&
+  return LIKELY(qp && qp->express && qp->state() == IBV_QPS_RTS && qp->block->send.empty()) &&
          nic::conclude(pipeline, *qp, request, transmit(pipeline, *qp, request, {&sge, 1}));
 }
 

@@ -21,7 +21,7 @@ inline uint64_t apply_atomically(const AtomicOrder& order, std::byte* word) {
 /// Checks an atomic's key and alignment, and finds its word.
 template <class Lane>
 Verdict locate(Lane& pipeline, const QpView& qp, const AtomicOrder& order, Piece& word) {
-  if (raw(order.address) % sizeof(uint64_t) != 0) return Verdict::kInvalidRequest;
+  if (UNLIKELY(raw(order.address) % sizeof(uint64_t) != 0)) return Verdict::kInvalidRequest;
   const uint32_t access =
       order.opcode == Opcode::kAtomicWrite ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
   const Verdict verdict = translate(
@@ -47,13 +47,14 @@ void serve_mailbox(Pipeline& pipeline, const QpView& qp);
 template <class Lane>
 Verdict execute_atomic(Lane& pipeline, const QpView& qp, const AtomicOrder& order, uint32_t& ticket,
                        uint64_t& original) {
-  if (ticket != 0) [[unlikely]]
+  if (UNLIKELY(ticket != 0))
     return pipeline.detour([&](Pipeline&) { return collect(qp, ticket, original); });
   Piece word;
-  if (const Verdict verdict = locate(pipeline, qp, order, word); verdict != Verdict::kDone) {
+  if (const Verdict verdict = locate(pipeline, qp, order, word);
+      UNLIKELY(verdict != Verdict::kDone)) {
     return verdict;
   }
-  if (word.mapped == nullptr || !has_global_atomics(pipeline.nic, qp)) [[unlikely]] {
+  if (UNLIKELY(word.mapped == nullptr || !has_global_atomics(pipeline.nic, qp))) {
     return pipeline.detour(
         [&](Pipeline& full) { return delegate(full, qp, order, word, ticket, original); });
   }

@@ -100,8 +100,7 @@ struct Coherence {
 
   /// The other half, for a store and a load outside a Pass.
   void order_as_reader() {
-    if (readers_fence) [[unlikely]]
-      readers_in_use.fetch_add(0);
+    if (UNLIKELY(readers_fence)) readers_in_use.fetch_add(0);
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
 
@@ -134,8 +133,7 @@ class Pass {
 
   /// The reader's half of Coherence::meet_readers().
   void order_store_before_load() const {
-    if (fence_) [[unlikely]]
-      reader_.lookups.fetch_add(0);
+    if (UNLIKELY(fence_)) reader_.lookups.fetch_add(0);
     std::atomic_signal_fence(std::memory_order_seq_cst);
     os::interleave();
   }

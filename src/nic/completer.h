@@ -25,10 +25,10 @@ void report_overrun(Pipeline& pipeline, QpCq cq);
 template <class Lane>
 void complete(Lane& pipeline, QpCq cq, Completion completion, bool solicited = false) {
   completion.queue = raw(cq.qp.id());
-  if (cq.ring.header().overrun.load(std::memory_order_relaxed) || !cq.ring.push(completion))
-      [[unlikely]] {
+  if (UNLIKELY(cq.ring.header().overrun.load(std::memory_order_relaxed) ||
+               !cq.ring.push(completion))) {
     pipeline.aside([cq](Pipeline& full) { report_overrun(full, cq); });
-  } else if (cq.arming().needs_attention()) [[unlikely]] {
+  } else if (UNLIKELY(cq.arming().needs_attention())) {
     notify(pipeline.nic, cq, solicited || completion.status != IBV_WC_SUCCESS);
   }
 }

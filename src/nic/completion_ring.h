@@ -8,6 +8,7 @@
 #include "nic/contexts.h"
 #include "os/clock.h"
 #include "os/interleave.h"
+#include "os/likely.h"
 
 namespace verbatim::nic {
 
@@ -73,21 +74,20 @@ class CompletionRing {
       const Words before = {target.first.load(std::memory_order_acquire),
                             target.second.load(std::memory_order_relaxed)};
       const auto age = static_cast<uint8_t>(lap(position) - before[0]);
-      if (age == 0) {
+      if (UNLIKELY(age == 0)) {
         ++position;
-      } else if (age != 1 || !filled(position - 1)) [[unlikely]] {
+      } else if (UNLIKELY(age != 1 || !filled(position - 1))) {
         position = shared.head;
-      } else if (position - shared.head_hint.load(std::memory_order_acquire) >= mask_) {
+      } else if (UNLIKELY(position - shared.head_hint.load(std::memory_order_acquire) >= mask_)) {
         const uint32_t head = shared.head;
         os::interleave();
         shared.head_hint.store(head, std::memory_order_release);
         if (position - head == mask_) return false;
         if (position - head > mask_) position = head;
       } else {
-        if (timestamps_) [[unlikely]]
-          stamp(position);
+        if (UNLIKELY(timestamps_)) stamp(position);
         os::interleave();
-        if (!replace(target, before, seal(completion, position))) continue;
+        if (UNLIKELY(!replace(target, before, seal(completion, position)))) continue;
         os::interleave();
         shared.tail_hint.store(position + 1, std::memory_order_relaxed);
         return true;

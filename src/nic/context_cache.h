@@ -58,7 +58,7 @@ class ContextCache {
   /// The value stays valid, and its context unchanged, for as long as `pass` pins it.
   /// `id` must not be zero.
   Pinned<Value> pin(Pass& pass, ContextId id) {
-    if (const Value* hit = pin_if_first(pass, id)) [[likely]] {
+    if (const Value* hit = pin_if_first(pass, id); LIKELY(hit)) {
       return {hit};
     }
     return look_further({&pass.reader(), pass.depth()}, id);
@@ -71,7 +71,7 @@ class ContextCache {
     os::interleave();
     const Entry& first = storage_.as<Entry>()[raw(id) & set_mask_];
     const bool hit = first.stamp.load(std::memory_order_acquire) == stamp_of(id, version);
-    return hit ? &first.value : nullptr;
+    return LIKELY(hit) ? &first.value : nullptr;
   }
 
   /// Drops the entries that are out of date, or else all, except those in use.

@@ -4,6 +4,7 @@
 #include "fabric/subnet.h"
 #include "ib/global_header.h"
 #include "ib/opcodes.h"
+#include "os/likely.h"
 
 /// The contexts that drivers write into host memory and the pipeline reads through its cache.
 /// They hold offsets into their owner's memory file, never pointers. All zeros means absent.
@@ -109,7 +110,8 @@ struct MemoryContext {
   QpNumber bound_qp;     ///< For a type 2 window.
 
   bool covers(uint64_t address, uint64_t bytes) const {
-    return address >= start && bytes <= length && address - start <= length - bytes;
+    // An address below the start wraps around, far beyond any length.
+    return LIKELY(bytes <= length && address - start <= length - bytes);
   }
 };
 

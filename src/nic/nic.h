@@ -65,18 +65,19 @@ class BasicPipeline {
   }
 
   Pinned<QpView> qp(QpNumber number) {
-    if (context_of(number) == ContextId{}) [[unlikely]] {
+    if (UNLIKELY(context_of(number) == ContextId{})) {
       return {};
     }
     const Pinned<QpView> found = pin(nic.qps, context_of(number));
-    return found && found->context.number != number ? Pinned<QpView>{} : found;
+    return UNLIKELY(found && found->context.number != number) ? Pinned<QpView>{} : found;
   }
 
   /// Finds the context in a key's place. The caller checks that the key is the context's.
   template <class Key>
   Pinned<Region> region(Key key) {
     const Pinned<Region> found = pin(nic.regions, nic.keys.context_of(key));
-    return kExpress && found && found->bytes == nullptr ? Pinned<Region>{nullptr, true} : found;
+    return UNLIKELY(kExpress && found && found->bytes == nullptr) ? Pinned<Region>{nullptr, true}
+                                                                  : found;
   }
 
   /// Runs a stage that only the full lane has.

@@ -38,7 +38,7 @@ class Operation {
 
   /// An empty access needs no valid key (C9-88).
   Verdict find_target(uint64_t length, uint32_t access, Piece& target) {
-    if (!Lane::kExpress && length == 0) [[unlikely]] {
+    if (UNLIKELY(!Lane::kExpress && length == 0)) {
       target = Piece::of(&qp_, 0);
       return Verdict::kDone;
     }
@@ -49,54 +49,53 @@ class Operation {
   }
 
   Verdict find_write_target(Piece& target) {
-    if (!allows(IBV_ACCESS_REMOTE_WRITE)) return Verdict::kInvalidRequest;
+    if (UNLIKELY(!allows(IBV_ACCESS_REMOTE_WRITE))) return Verdict::kInvalidRequest;
     return find_target(request_.length, IBV_ACCESS_REMOTE_WRITE, target);
   }
 
   Verdict place(const Piece& target) {
     const Fault fault = copy(pipeline_, {&target, 1}, message_.data);
-    if (fault == Fault::kNone) [[likely]]
-      return Verdict::kDone;
+    if (LIKELY(fault == Fault::kNone)) return Verdict::kDone;
     return fault == Fault::kSource ? Verdict::kLocalProtection : Verdict::kAccessDenied;
   }
 
   Verdict answer_from(const Piece& source) {
     const Fault fault = copy(pipeline_, message_.data, {&source, 1});
-    if (fault == Fault::kNone) [[likely]]
-      return Verdict::kDone;
+    if (LIKELY(fault == Fault::kNone)) return Verdict::kDone;
     return fault == Fault::kSource ? Verdict::kAccessDenied : Verdict::kLocalProtection;
   }
 
   Verdict write() {
     Piece target;
     const Verdict verdict = find_write_target(target);
-    return verdict == Verdict::kDone ? place(target) : verdict;
+    return LIKELY(verdict == Verdict::kDone) ? place(target) : verdict;
   }
 
   Verdict read() {
-    if (!allows_fetch(IBV_ACCESS_REMOTE_READ)) return Verdict::kInvalidRequest;
+    if (UNLIKELY(!allows_fetch(IBV_ACCESS_REMOTE_READ))) return Verdict::kInvalidRequest;
     Piece source;
     const Verdict verdict = find_target(request_.length, IBV_ACCESS_REMOTE_READ, source);
-    return verdict == Verdict::kDone ? answer_from(source) : verdict;
+    return LIKELY(verdict == Verdict::kDone) ? answer_from(source) : verdict;
   }
 
   Verdict atomic() {
     const bool fetches = opcode() != Opcode::kAtomicWrite;
-    if (fetches ? !allows_fetch(IBV_ACCESS_REMOTE_ATOMIC) : !allows(IBV_ACCESS_REMOTE_WRITE)) {
+    if (UNLIKELY(fetches ? !allows_fetch(IBV_ACCESS_REMOTE_ATOMIC)
+                         : !allows(IBV_ACCESS_REMOTE_WRITE))) {
       return Verdict::kInvalidRequest;
     }
     const AtomicOrder order{opcode(),        queue_.context.pd, request_.rkey,
                             request_.remote, request_.operand,  request_.swap};
     uint64_t original = 0;
     const Verdict verdict = execute_atomic(pipeline_, qp_, order, message_.ticket, original);
-    if (verdict != Verdict::kDone || !fetches) return verdict;
+    if (UNLIKELY(verdict != Verdict::kDone || !fetches)) return verdict;
     return answer_from(Piece::of(&original, sizeof original));
   }
 
   /// Earlier Writes have been placed already, so only the checks remain.
   Verdict flush() {
-    if (!allows(kAccessFlushGlobal)) return Verdict::kInvalidRequest;
-    if ((request_.immediate & kFlushPersistent) != 0) return Verdict::kAccessDenied;
+    if (UNLIKELY(!allows(kAccessFlushGlobal))) return Verdict::kInvalidRequest;
+    if (UNLIKELY((request_.immediate & kFlushPersistent) != 0)) return Verdict::kAccessDenied;
     const Pinned<Region> region = pipeline_.region(request_.rkey);
     if (!region) return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
     const bool whole = request_.immediate >> 8 == kFlushWholeRegion;
@@ -110,20 +109,21 @@ class Operation {
 
   Verdict write_with_immediate() {
     Piece target;
-    if (const Verdict verdict = find_write_target(target); verdict != Verdict::kDone) {
+    if (const Verdict verdict = find_write_target(target); UNLIKELY(verdict != Verdict::kDone)) {
       return verdict;
     }
     Receive receive;
     do {
-      if (!queue_.receives.peek(receive)) return Verdict::kNotReady;
+      if (UNLIKELY(!queue_.receives.peek(receive))) return Verdict::kNotReady;
     } while (!claim(receive));
     Completion completion{.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
                           .flags = IBV_WC_WITH_IMM,
                           .bytes = request_.length,
                           .immediate = request_.immediate};
     const Verdict verdict = place(target);
-    if (verdict == Verdict::kLocalProtection) return abort_receive(receive);
-    if (verdict != Verdict::kDone) return fail_receive(receive, IBV_WC_LOC_ACCESS_ERR, verdict);
+    if (UNLIKELY(verdict == Verdict::kLocalProtection)) return abort_receive(receive);
+    if (UNLIKELY(verdict != Verdict::kDone))
+      return fail_receive(receive, IBV_WC_LOC_ACCESS_ERR, verdict);
     complete_receive(receive, completion);
     return Verdict::kDone;
   }
@@ -141,7 +141,7 @@ class Operation {
                                         RKey{request_.immediate});
           return window ? Verdict::kDone : window.busy ? Verdict::kBusy : Verdict::kAccessDenied;
         });
-        if (verdict != Verdict::kDone) return verdict;
+        if (UNLIKELY(verdict != Verdict::kDone)) return verdict;
       }
     }
     const bool datagram = is_datagram(qp_.context.transport, opcode());
@@ -153,19 +153,20 @@ class Operation {
     Buffer buffer;
     Verdict protection{};
     for (const uint32_t depth = pipeline_.pass.depth();; pipeline_.pass.release_to(depth)) {
-      if (!queue_.receives.peek(receive)) return Verdict::kNotReady;
+      if (UNLIKELY(!queue_.receives.peek(receive))) return Verdict::kNotReady;
       buffer.count = buffer.length = 0;
       protection = translate(pipeline_, queue_.context.receive_pd, receive.sges(),
                              IBV_ACCESS_LOCAL_WRITE, completion.bytes, buffer);
       const bool fits = protection == Verdict::kDone && buffer.length == completion.bytes;
-      if (protection == Verdict::kBusy || (Lane::kExpress && !fits)) return Verdict::kBusy;
-      if (claim(receive)) break;
+      if (UNLIKELY(protection == Verdict::kBusy || (Lane::kExpress && !fits)))
+        return Verdict::kBusy;
+      if (LIKELY(claim(receive))) break;
       if constexpr (Lane::kExpress) return Verdict::kBusy;
     }
-    if (protection != Verdict::kDone) [[unlikely]] {
+    if (UNLIKELY(protection != Verdict::kDone)) {
       return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
     }
-    if (buffer.length < completion.bytes) [[unlikely]] {
+    if (UNLIKELY(buffer.length < completion.bytes)) {
       return fail_receive(receive, IBV_WC_LOC_LEN_ERR, Verdict::kInvalidRequest);
     }
 
@@ -175,8 +176,8 @@ class Operation {
       fault = place_global_header(buffer);
     }
     if (fault == Fault::kNone) fault = copy(pipeline_, buffer.pieces(), message_.data, skip);
-    if (fault != Fault::kNone) [[unlikely]] {
-      if (fault == Fault::kSource) return abort_receive(receive);
+    if (UNLIKELY(fault != Fault::kNone)) {
+      if (UNLIKELY(fault == Fault::kSource)) return abort_receive(receive);
       return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
     }
     if (window) invalidate(*window);
@@ -197,8 +198,8 @@ class Operation {
 
   bool claim(const Receive& receive) {
     const ReceiveRing& ring = queue_.receives;
-    if (!ring.claim(receive, queue_.context.number, pipeline_.nic.memory.coherence,
-                    pipeline_.pass.reader())) {
+    if (UNLIKELY(!ring.claim(receive, queue_.context.number, pipeline_.nic.memory.coherence,
+                             pipeline_.pass.reader()))) {
       return false;
     }
     if (is_datagram(qp_.context.transport, opcode())) {
@@ -220,8 +221,8 @@ class Operation {
     const ReceiveRing& ring = queue_.receives;
     ring.prefetch(receive.position() + 2);
     uint32_t limit = ring.header().limit.load(std::memory_order_relaxed);
-    if (limit != 0 && !ring.posted(receive.position() + limit) &&
-        ring.header().limit.compare_exchange_strong(limit, 0)) [[unlikely]] {
+    if (UNLIKELY(limit != 0 && !ring.posted(receive.position() + limit) &&
+                 ring.header().limit.compare_exchange_strong(limit, 0))) {
       pipeline_.nic.raise(queue_.context, IBV_EVENT_SRQ_LIMIT_REACHED, queue_.context.srq_subject);
     }
   }

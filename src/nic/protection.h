@@ -11,18 +11,17 @@ namespace verbatim::nic {
 template <class Lane>
 Verdict translate(Lane& pipeline, DomainId pd, SgeList sges, uint32_t access, uint64_t wanted,
                   typename Lane::Buffer& buffer) {
-  if (Lane::kExpress && sges.empty()) return Verdict::kBusy;
+  if (UNLIKELY(Lane::kExpress && sges.empty())) return Verdict::kBusy;
   for (const ibv_sge& sge : Lane::kExpress ? sges.first(1) : sges) {
     const uint64_t length = std::min<uint64_t>(sge.length, wanted - buffer.length);
-    if (length == 0 && Lane::kExpress) return Verdict::kBusy;
+    if (UNLIKELY(length == 0 && Lane::kExpress)) return Verdict::kBusy;
     if (length == 0) continue;
     const LKey key{sge.lkey};
     const Pinned<Region> region = pipeline.region(key);
-    if (!region) [[unlikely]]
-      return region.busy ? Verdict::kBusy : Verdict::kLocalProtection;
+    if (UNLIKELY(!region)) return region.busy ? Verdict::kBusy : Verdict::kLocalProtection;
     const MemoryContext& entry = region->context;
-    if (entry.lkey != key || entry.pd != pd || entry.kind != MemoryKind::kRegion ||
-        (entry.access & access) != access || !entry.covers(sge.addr, length)) [[unlikely]] {
+    if (UNLIKELY(entry.lkey != key || entry.pd != pd || entry.kind != MemoryKind::kRegion ||
+                 (entry.access & access) != access || !entry.covers(sge.addr, length))) {
       return Verdict::kLocalProtection;
     }
     buffer.add(Piece::in(*region, sge.addr, length));
@@ -46,14 +45,14 @@ Verdict translate_window(Pipeline& pipeline, const Region& window, const RemoteA
 template <class Lane>
 Verdict translate(Lane& pipeline, const RemoteAccess& request, Piece& piece) {
   const Pinned<Region> region = pipeline.region(request.key);
-  if (!region) [[unlikely]]
-    return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
+  if (UNLIKELY(!region)) return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
   const MemoryContext& entry = region->context;
-  if (entry.rkey != request.key || entry.pd != request.pd || (entry.access & request.access) == 0 ||
-      !entry.covers(raw(request.address), request.length)) [[unlikely]] {
+  if (UNLIKELY(entry.rkey != request.key || entry.pd != request.pd ||
+               (entry.access & request.access) == 0 ||
+               !entry.covers(raw(request.address), request.length))) {
     return Verdict::kAccessDenied;
   }
-  if (entry.kind != MemoryKind::kRegion) [[unlikely]] {
+  if (UNLIKELY(entry.kind != MemoryKind::kRegion)) {
     return pipeline.detour(
         [&](Pipeline& full) { return translate_window(full, *region, request, piece); });
   }

@@ -13,8 +13,8 @@ Verdict gather(Lane& pipeline, const QpContext& qp, const WorkRequest& request, 
                typename Lane::Buffer& data) {
   const uint64_t longest =
       is_datagram(qp.transport, Lane::opcode(request)) ? limits::kMtuBytes : limits::kMessageBytes;
-  if (request.length > longest ||
-      (is_in(Lane::opcode(request), kAtomics) && request.length != sizeof(uint64_t))) [[unlikely]] {
+  if (UNLIKELY(request.length > longest ||
+               (is_in(Lane::opcode(request), kAtomics) && request.length != sizeof(uint64_t)))) {
     return Verdict::kLocalLength;
   }
   if (request.has(IBV_SEND_INLINE)) {
@@ -48,7 +48,7 @@ bool conclude_failure(Pipeline& pipeline, const QpView& qp, const WorkRequest& r
 
 template <class Lane>
 bool conclude(Lane& pipeline, const QpView& qp, const WorkRequest& request, Response response) {
-  if (response.verdict != Verdict::kDone) [[unlikely]] {
+  if (UNLIKELY(response.verdict != Verdict::kDone)) {
     if constexpr (Lane::kExpress) {
       return false;
     } else {

@@ -14,8 +14,8 @@ template <class Lane>
 bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
   const QpContext& context = qp.context;
   const QpContext& sender = message.sender;
-  if (!is_for(context, sender) || !qp.accepts_requests()) return false;
-  if (!may_communicate(context.pkey, sender.pkey)) [[unlikely]] {
+  if (UNLIKELY(!is_for(context, sender) || !qp.accepts_requests())) return false;
+  if (UNLIKELY(!may_communicate(context.pkey, sender.pkey))) {
     if (!Lane::kExpress) ++pipeline.nic.memory.subnet[context.host].bad_pkeys;
     return false;
   }
@@ -26,9 +26,9 @@ bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
     return offered == context.qkey;
   }
   // A reliable QP that answers elsewhere, or expects another PSN, gives its sender only timeouts.
-  return context.transport == Transport::kUc ||
-         (context.peer == sender.number && context.path.destination == sender.host &&
-          qp.block->receive.psn.load(std::memory_order_relaxed) == message.psn);
+  return LIKELY(context.transport == Transport::kUc ||
+                (context.peer == sender.number && context.path.destination == sender.host &&
+                 qp.block->receive.psn.load(std::memory_order_relaxed) == message.psn));
 }
 
 template <class Lane>
@@ -49,21 +49,21 @@ Response refuse(Pipeline& pipeline, const QpView& qp, Verdict verdict);
 /// answers kDone or an error, it has changed nothing.
 template <class Lane>
 Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
-  if (!admits(pipeline, qp, message)) [[unlikely]] {
+  if (UNLIKELY(!admits(pipeline, qp, message))) {
     return Verdict::kSilent;
   }
-  if (qp.state() == IBV_QPS_RTR && !qp.block->receive.established) [[unlikely]] {
+  if (UNLIKELY(qp.state() == IBV_QPS_RTR && !qp.block->receive.established)) {
     if constexpr (Lane::kExpress) return Verdict::kBusy;
     announce_connection(pipeline.nic, qp);
   }
   Pinned<QpView> queue{&qp};
   Verdict verdict = Verdict::kDone;
-  if (qp.context.transport == Transport::kXrcReceive) [[unlikely]] {
+  if (UNLIKELY(qp.context.transport == Transport::kXrcReceive)) {
     queue = find_xrc_srq(pipeline, qp.context, message.request.target);
     if (!queue) verdict = queue.busy ? Verdict::kBusy : Verdict::kInvalidRequest;
   }
   if (verdict == Verdict::kDone) verdict = Operation(pipeline, qp, *queue, message).execute();
-  if (verdict != Verdict::kDone) [[unlikely]] {
+  if (UNLIKELY(verdict != Verdict::kDone)) {
     return pipeline.detour([&](Pipeline& full) { return refuse(full, qp, verdict); });
   }
   if (!is_datagram(qp.context.transport, Lane::opcode(message.request))) {

@@ -8,6 +8,7 @@
 
 #include "os/clock.h"
 #include "os/interleave.h"
+#include "os/likely.h"
 #include "os/syscall.h"
 
 namespace verbatim::os {
@@ -49,8 +50,7 @@ class SpinLock {
  public:
   bool try_lock() { return !locked_.exchange(true, std::memory_order_acquire); }
   void lock() {
-    if (!try_lock()) [[unlikely]]
-      contend();
+    if (UNLIKELY(!try_lock())) contend();
   }
   void unlock() { locked_.store(false, std::memory_order_release); }
 

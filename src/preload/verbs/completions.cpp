@@ -49,7 +49,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
 }
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
-  if (room < 0 || (room > 0 && completions == nullptr)) [[unlikely]] {
+  if (UNLIKELY(room < 0 || (room > 0 && completions == nullptr))) {
     return -EINVAL;
   }
   return CompletionQueue::from(cq).poll({completions, static_cast<size_t>(room)});

@@ -13,7 +13,7 @@ driver::SendQueue& queue_of(ibv_qp_ex* qp) { return static_cast<driver::QueuePai
 WorkRequest* build(ibv_qp_ex* qp, Opcode opcode, uint32_t immediate = 0, uint32_t rkey = 0,
                    uint64_t address = 0, uint64_t operand = 0, uint64_t swap = 0) {
   WorkRequest* request = queue_of(qp).stage(opcode, qp->wr_id, qp->wr_flags);
-  if (request == nullptr) [[unlikely]] {
+  if (UNLIKELY(request == nullptr)) {
     return nullptr;
   }
   request->immediate = immediate;
