@@ -23,3 +23,4 @@ endfunction()
 
 add_fuzz_target(global_header 100000 verbatim_ib)
 add_fuzz_target(maps 20000 verbatim_os)
+add_fuzz_target(mad 20000 verbatim_mad_protocol)
