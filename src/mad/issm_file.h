@@ -9,7 +9,10 @@ namespace verbatim::mad {
 class IssmFile : public driver::DeviceFile {
  public:
   /// Throws EAGAIN while it is open anywhere on the host.
-  IssmFile() { hold(true); }
+  IssmFile() {
+    require(port_->driver().link() != LinkLayer::kRoce, "RoCE has no subnet manager", ENOENT);
+    hold(true);
+  }
   ~IssmFile() override {
     try {
       hold(false);

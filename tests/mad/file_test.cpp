@@ -36,7 +36,7 @@ TEST(Registration, WrongRequestsAreRefused) {
   }
   std::array<uint8_t, 3> no_oui{};
   EXPECT_EQ(errno_of(umad_register_oui(port.fd(), kClass, 0, no_oui.data(), nullptr)), EINVAL);
-  EXPECT_EQ(errno_of(ioctl(port.fd(), IB_USER_MAD_REGISTER_AGENT, nullptr)), EFAULT);
+  EXPECT_EQ(errno_of(ioctl(port.fd(), IB_USER_MAD_UNREGISTER_AGENT, nullptr)), EFAULT);
   EXPECT_EQ(errno_of(ioctl(port.fd(), _IO(0x1b, 9))), ENOTTY);
   EXPECT_EQ(port.add(), 0);
 }

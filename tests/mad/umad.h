@@ -94,7 +94,8 @@ class Umad {
     return error == 0 ? static_cast<int>(id) : -error;
   }
   int add(uint64_t methods = 0, Rmpp rmpp = kAutomatic) const {
-    return add({kClass, 1, rmpp == kOwn ? UMAD_USER_RMPP : 0U, {methods}, kOui, rmpp != kNone});
+    return add(
+        {kClass, 1, rmpp == kOwn ? uint32_t{UMAD_USER_RMPP} : 0, {methods}, kOui, rmpp != kNone});
   }
 
   int send(int client, Buffer buffer, int timeout_ms = 0, int retries = 0) const {
