@@ -6,6 +6,8 @@
 
 #include <cstring>
 
+#include "os/valgrind.h"
+
 namespace verbatim::os {
 namespace {
 
@@ -62,6 +64,7 @@ bool peer_is_this_user(const Fd& socket) {
 }
 
 bool send_message(const Fd& socket, std::span<const std::byte> message, int passed) {
+  mark_defined_for_valgrind(message);
   Envelope envelope(message.data(), message.size());
   if (passed >= 0) {
     cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);

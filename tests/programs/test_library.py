@@ -77,6 +77,13 @@ def test_address_sanitizer_finds_the_programs_bug_and_no_other(sandbox, installa
     assert "AddressSanitizer: heap-buffer-overflow" in wrong.stderr
 
 
+def test_valgrind_finds_nothing_to_report(fabric):
+    server, client = fabric.pair("valgrind", "-q", "--leak-check=full", "--read-inline-info=no",
+                                 "ibv_rc_pingpong", "-c", "-e", "-n", 5)
+    assert "5 iters in" in client.stdout
+    assert server.stderr + client.stderr == ""
+
+
 def fields(text):
     """The `name: value` lines of a report."""
     return dict(re.findall(r"^\s*([^:\n]+):[ \t]+(.*)$", text, re.MULTILINE))
