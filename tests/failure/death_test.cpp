@@ -2,11 +2,11 @@
 
 #include <sys/socket.h>
 #include <sys/time.h>
-#include <sys/un.h>
 
 #include <csignal>
 #include <map>
 #include <random>
+#include <sstream>
 #include <thread>
 
 #include "fabric/location.h"
@@ -137,16 +137,15 @@ fabric::Location own_fabric() {
   return fabric::Placement::from_root(std::getenv(fabric::kHostVariable)).fabric;
 }
 
+/// Its last argument is its fabric's folder.
 pid_t find_broker() {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  own_fabric().socket().copy(address.sun_path, sizeof address.sun_path - 1);
-  const int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-  ucred broker{};
-  socklen_t size = sizeof broker;
-  must(connect(line, reinterpret_cast<sockaddr*>(&address), sizeof address));
-  must(getsockopt(line, SOL_SOCKET, SO_PEERCRED, &broker, &size));
-  close(line);
-  return broker.pid;
+  const std::string ending = '\0' + own_fabric().folder + '\0';
+  for (const auto& process : std::filesystem::directory_iterator("/proc")) {
+    std::stringstream command;
+    command << std::ifstream(process.path() / "cmdline").rdbuf();
+    if (command.view().ends_with(ending)) return std::stoi(process.path().filename());
+  }
+  throw std::runtime_error("the fabric has no broker");
 }
 
 using Holdings = std::map<std::string, size_t>;
