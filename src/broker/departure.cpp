@@ -7,6 +7,12 @@ namespace verbatim::broker {
 using nic::ContextId;
 using nic::HostMemory;
 
+bool Departure::advance() {
+  if (!has_ended() || !release_readers() || !release_contexts()) return false;
+  erase_vacant_blocks();
+  return true;
+}
+
 /// A program that closes our socket lives on, and its QPs with it.
 bool Departure::has_ended() {
   fabric::Liveness& liveness = nic_.memory.processes[process_].liveness;
@@ -107,7 +113,7 @@ void Departure::leave_groups() {
 void Departure::erase_block(uint32_t block) {
   HostMemory& memory = nic_.memory;
   const auto erase = [&]<class Entry>(Entry& first) {
-    const auto offset = reinterpret_cast<uint64_t>(&first) - reinterpret_cast<uint64_t>(&memory);
+    const uint64_t offset = offset_of(&first);
     os::discard(memory_file_, {offset, offset + sizeof(Entry) * HostMemory::kBlockContexts});
   };
   const ContextId first{block * HostMemory::kBlockContexts};
@@ -118,6 +124,26 @@ void Departure::erase_block(uint32_t block) {
   }
   erase(memory.coherence.guard(first));
   memory.block_owners[block] = {};
+}
+
+/// Survivors look up those who left earlier, and even a read gives a hole its page back.
+void Departure::erase_vacant_blocks() {
+  HostMemory& memory = nic_.memory;
+  const uint64_t guards = offset_of(&memory.coherence.guards);
+  const auto erase_if_vacant = [&](os::Range filled) {
+    for (; !filled.empty(); filled.begin += os::kPageBytes) {
+      const uint32_t block = (filled.begin - guards) / os::kPageBytes;
+      fabric::ProcessId nobody{};
+      if (memory.block_owners[block].compare_exchange_strong(nobody, nic_.self)) erase_block(block);
+    }
+    return true;
+  };
+  os::for_each_filled(memory_file_, {guards, guards + sizeof memory.coherence.guards},
+                      erase_if_vacant);
+}
+
+uint64_t Departure::offset_of(const void* shared) const {
+  return reinterpret_cast<uint64_t>(shared) - reinterpret_cast<uint64_t>(&nic_.memory);
 }
 
 }  // namespace verbatim::broker

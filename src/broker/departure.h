@@ -19,7 +19,7 @@ class Departure {
         process_(process) {}
 
   /// Returns true once nothing is left.
-  bool advance() { return has_ended() && release_readers() && release_contexts(); }
+  bool advance();
 
  private:
   bool has_ended();
@@ -29,6 +29,8 @@ class Departure {
   bool release_contexts();
   void leave_groups();
   void erase_block(uint32_t block);
+  void erase_vacant_blocks();
+  uint64_t offset_of(const void* shared) const;
   bool owns(nic::ContextId id) const;
 
   nic::Nic& nic_;

@@ -66,8 +66,10 @@ void LiveFabric::serve(const fabric::Join& request, Member& /*member*/, Exchange
 }
 
 ProcessId LiveFabric::add_process() {
-  for (uint32_t tried = 0; tried < fabric::Processes::kMax; ++tried) {
-    const ProcessId id{++last_process_};
+  // The first free place, so that the table takes memory only for those alive at once.
+  last_process_ += fabric::Processes::kMax;
+  for (uint32_t index = 0; index < fabric::Processes::kMax; ++index) {
+    const ProcessId id{last_process_ + index};
     fabric::Process& place = memory_.processes[id];
     if (id == ProcessId{} || place.id != ProcessId{}) continue;
     std::construct_at(&place)->id = id;

@@ -28,19 +28,6 @@ bool transfer(long call, int file, Range offsets, uint64_t address) {
   return true;
 }
 
-/// Visits the parts of a file that are not holes.
-bool for_each_filled(int file, Range offsets, os::FunctionRef<bool(Range)> visit) {
-  while (!offsets.empty()) {
-    const long begin = sys(SYS_lseek, file, offsets.begin, SEEK_DATA);
-    if (begin < 0 || !offsets.contains(begin)) return begin >= 0 || begin == -ENXIO;
-    const uint64_t end = sys(SYS_lseek, file, begin, SEEK_HOLE);
-    const Range filled = offsets & Range{static_cast<uint64_t>(begin), end};
-    if (!visit(filled)) return false;
-    offsets.begin = filled.end;
-  }
-  return true;
-}
-
 /// Visits the runs of anonymous pages that have ever been touched.
 bool for_each_touched(Range pages, os::FunctionRef<bool(Range)> visit) {
   constexpr uint64_t kPresentOrSwapped = uint64_t{3} << 62;
@@ -124,7 +111,7 @@ bool PageMover::copy_back(const Extent& extent) const {
   const auto read = [&](Range run) {
     return transfer(SYS_pread64, file_, run, extent.part(run).parked_at);
   };
-  return extent.file_backed ? read(extent.pages) : for_each_filled(file_, extent.pages, read);
+  return extent.file_backed ? read(extent.pages) : os::for_each_filled(file_, extent.pages, read);
 }
 
 std::optional<Extent> PageMover::move_out(Range pages, const ThreadFreezer& frozen) const {
@@ -206,7 +193,7 @@ void PageMover::map_privately(Range pages, uint64_t offset, int protection) cons
           file_, offset) < 0) {
     return;
   }
-  for_each_filled(file_, {offset, offset + pages.size()}, [&](Range run) {
+  os::for_each_filled(file_, {offset, offset + pages.size()}, [&](Range run) {
     for (; !run.empty(); run.begin += kPageBytes) touch(pages.begin + (run.begin - offset));
     return true;
   });
@@ -216,7 +203,7 @@ void PageMover::map_privately(Range pages, uint64_t offset, int protection) cons
 /// Missing pages have usually been unmapped, but a raw mremap() may have taken them elsewhere.
 bool PageMover::reclaim_strays(Range offsets) const {
   bool found = false;
-  maps_.for_each(os::kAllAddresses, [&](const os::Area& area) {
+  maps_.for_each_of_a_file([&](const os::Area& area) {
     const Range mapped{area.offset, area.offset + area.range.size()};
     const bool window = mapped == mapped.rounded_out(nic::Peers::kWindowBytes);
     if (area.file == file_id_ && area.shared && !is_moved(area) && !window &&

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <functional>
 #include <map>
 #include <memory>
@@ -82,6 +84,7 @@ class ContextCache {
       if (!only_outdated || outdated(*entry)) chosen.push_back(entry);
     }
     evict(chosen, nullptr);
+    for (const Entry* entry : chosen) release_pages_of(*entry);
     std::erase_if(bypassed_, [](const auto& kept) {
       const auto& [reader, depth] = kept.first;
       return reader->pins[depth - 1] != kept.second.id;
@@ -224,6 +227,20 @@ class ContextCache {
     std::destroy_at(&entry.value);
     occupied_.erase(&entry);
     return &entry;
+  }
+
+  /// Each new peer brings new ids, so a cache that kept its empty pages would go on growing.
+  void release_pages_of(const Entry& dropped) {
+    const std::span all(storage_.as<Entry>(), size_t{geometry_.sets} * geometry_.ways);
+    const uint64_t offset = (&dropped - all.data()) * sizeof(Entry);
+    const os::Range pages = os::Range{offset, offset + sizeof(Entry)}.rounded_out();
+    for (uint64_t page = pages.begin; page < pages.end; page += os::kPageBytes) {
+      const size_t end = std::min((page + os::kPageBytes - 1) / sizeof(Entry) + 1, all.size());
+      if (std::all_of(all.begin() + page / sizeof(Entry), all.begin() + end,
+                      [](const Entry& entry) { return entry.stamp == 0; })) {
+        os::sys(SYS_madvise, storage_.as() + page, os::kPageBytes, MADV_DONTNEED);
+      }
+    }
   }
 
   Guard* guards_;

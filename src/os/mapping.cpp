@@ -43,4 +43,16 @@ void discard(int fd, Range part) {
   sys_retry(SYS_fallocate, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, part.begin, part.size());
 }
 
+bool for_each_filled(int fd, Range offsets, FunctionRef<bool(Range)> visit) {
+  while (!offsets.empty()) {
+    const long begin = sys(SYS_lseek, fd, offsets.begin, SEEK_DATA);
+    if (begin < 0 || !offsets.contains(begin)) return begin >= 0 || begin == -ENXIO;
+    const uint64_t end = sys(SYS_lseek, fd, begin, SEEK_HOLE);
+    const Range filled = offsets & Range{static_cast<uint64_t>(begin), end};
+    if (!visit(filled)) return false;
+    offsets.begin = filled.end;
+  }
+  return true;
+}
+
 }  // namespace verbatim::os

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "os/fd.h"
+#include "os/function_ref.h"
 
 namespace verbatim::os {
 
@@ -69,5 +70,8 @@ Fd create_memory_file(const char* name, uint64_t bytes);
 
 /// Gives back the memory behind part of such a file. It then reads as zeros.
 void discard(int fd, Range part);
+
+/// Visits the parts of a file that are not holes. Returns whether it got to the end.
+bool for_each_filled(int fd, Range offsets, FunctionRef<bool(Range)> visit);
 
 }  // namespace verbatim::os

@@ -14,6 +14,7 @@ namespace {
 /// The argument of the PROCMAP_QUERY ioctl, which Debian 12's kernel headers predate.
 struct AreaQuery {
   static constexpr uint64_t kCoveringOrNext = 0x10;
+  static constexpr uint64_t kFileBacked = 0x20;
   static constexpr uint64_t kShared = 0x8;
   static constexpr uint64_t kProtection = PROT_READ | PROT_WRITE | PROT_EXEC;
 
@@ -64,10 +65,15 @@ std::optional<Area> parse_maps_line(std::string_view line) {
   return area;
 }
 
-void MemoryMap::for_each(Range range, Visitor visit) const {
+void MemoryMap::for_each_of_a_file(Visitor visit) const {
+  query_each(kAllAddresses, AreaQuery::kFileBacked, visit);
+}
+
+void MemoryMap::query_each(Range range, uint64_t filter, Visitor visit) const {
   std::array<char, 256> name;
   while (!range.empty()) {
     AreaQuery query;
+    query.query_flags |= filter;
     query.address = range.begin;
     query.name = name.data();
     query.name_size = name.size();

@@ -38,7 +38,9 @@ class MemoryMap {
   explicit MemoryMap(int fd) : fd_(fd) {}
 
   /// Visits the areas that overlap `range`, in order.
-  void for_each(Range range, Visitor visit) const;
+  void for_each(Range range, Visitor visit) const { query_each(range, 0, visit); }
+  /// Visits at least every area that maps a file.
+  void for_each_of_a_file(Visitor visit) const;
   /// The same from the file's text, in linear time. Linux before 6.11 offers nothing else.
   void for_each_listed(Range range, Visitor visit) const;
 
@@ -50,6 +52,8 @@ class MemoryMap {
   bool covers(Range range, Visitor suits) const;
 
  private:
+  void query_each(Range range, uint64_t filter, Visitor visit) const;
+
   int fd_;
 };
 
