@@ -6,6 +6,7 @@ namespace verbatim::driver {
 
 DeviceContext::DeviceContext(ibv_device* device)
     : verbs_context{}, Object(kKind, nullptr), events_(driver().broker(), driver().new_handle()) {
+  events_.keep_open();
   sz = sizeof(verbs_context);
   context.device = device;
   context.cmd_fd = node_.get();

@@ -27,6 +27,7 @@ void EventPipe::renew(fabric::Connection& broker, fabric::Handle handle) {
   const long flags = os::sys(SYS_fcntl, fd(), F_GETFL);
   checked(os::sys(SYS_dup3, new_pipe().get(), fd(), O_CLOEXEC), "replace a pipe");
   os::sys(SYS_fcntl, fd(), F_SETFL, flags);
+  if (writer_) keep_open();
   broker_ = &broker;
   handle_ = handle;
   broker.ask(fabric::Offer{handle}, open_writer().get());

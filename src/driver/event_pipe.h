@@ -17,6 +17,8 @@ class EventPipe {
 
   /// Starts afresh under the same descriptor number, in a forked child.
   void renew(fabric::Connection& broker, fabric::Handle handle);
+  /// Readers never see the end of the pipe, even once the broker has died.
+  void keep_open() { writer_ = open_writer(); }
   /// Adds an event without the broker's help, if there is room.
   void post(fabric::Event event) const;
   /// Removes the waiting events of an object that has been destroyed.
@@ -28,6 +30,7 @@ class EventPipe {
   fabric::Connection* broker_;
   fabric::Handle handle_;
   os::Fd reader_;
+  os::Fd writer_;
 };
 
 }  // namespace verbatim::driver

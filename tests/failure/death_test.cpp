@@ -162,11 +162,12 @@ Holdings measure(pid_t broker) {
   return holdings;
 }
 
-/// The allowances do not grow with the number of deaths, so the soak finds even a small leak.
+/// Caches keep a little of the last peer. The allowances do not grow with the number of deaths, so
+/// the soak finds even a small leak.
 bool has_grown(const Holdings& before, const Holdings& now) {
   return std::any_of(now.begin(), now.end(), [&](const auto& holding) {
     const auto& [name, amount] = holding;
-    const size_t allowance = name.ends_with("KiB") ? 128 : name.ends_with("mappings") ? 4 : 0;
+    const size_t allowance = name.ends_with("KiB") ? 128 : name == "files" ? 0 : 4;
     return amount > before.at(name) + allowance;
   });
 }
@@ -225,6 +226,47 @@ TEST(Death, EndsASendThatWasWaitingForAReceive) {
   // The survivor sleeps, and calls no verb.
   await_notification(channel);
   EXPECT_EQ(await_completion(endpoint.send_cq).status, IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST(Death, LosesUnreliableMessagesSilently) {
+  const Device device;
+  for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD}) {
+    Peer victim = Peer::fork([&](const Channel& test) {
+      const Device own_device;
+      const Endpoint endpoint(own_device, {.type = type});
+      endpoint.connect(test.exchange(endpoint.address()));
+      test.meet();
+      pause();
+    });
+    const Endpoint endpoint(device, {.type = type});
+    const QpAddress address = victim.exchange(endpoint.address());
+    endpoint.connect(address);
+    post_receive(endpoint.qp, endpoint.memory.sge(0, kPage));
+    victim.meet();
+    victim.kill();
+    const Owned<ibv_ah> path = device.create_ah(address.port);
+    EXPECT_EQ(endpoint.run(Work::send(endpoint.memory.sge(0, 8)).to(path, address.number)),
+              IBV_WC_SUCCESS);
+    EXPECT_TRUE(stays_empty(endpoint.receive_cq));
+  }
+}
+
+TEST(Death, OfTheBrokerIsAFatalEventAndTheFabricCanStartAgain) {
+  const std::string options = "--fabric doomed-" + std::to_string(getpid());
+  Peer::spawn(
+      [](const Channel& /*test*/) {
+        const Device device;
+        const Owned<ibv_comp_channel> channel = own(ibv_create_comp_channel(device.context));
+        const Pair pair(device, {.channel = channel});
+        must(kill(find_broker(), SIGKILL));
+        EXPECT_EQ(await_event(device.context).event_type, IBV_EVENT_DEVICE_FATAL);
+        EXPECT_TRUE(stays_quiet(device.context->async_fd));
+        ibv_cq* cq = nullptr;
+        void* cq_context = nullptr;
+        EXPECT_EQ(ibv_get_cq_event(channel, &cq, &cq_context) == 0 ? 0 : errno, EIO);
+      },
+      options);
+  Peer::spawn([](const Channel& /*test*/) { survive(Device(), 0); }, options);
 }
 
 TEST(Death, IsNoticedThoughAForkedChildLivesOn) {

@@ -13,7 +13,9 @@ using driver::Registry;
 
 /// Through libc, so that the wait is a cancellation point, as it is in the stock library.
 bool read_event(int fd, fabric::Event& event) {
-  return read(fd, &event, sizeof event) == sizeof event;
+  const ssize_t size = read(fd, &event, sizeof event);
+  if (size == 0) errno = EIO;  // The broker has died.
+  return size == sizeof event;
 }
 
 Kind kind_of_element(ibv_event_type type) {
