@@ -70,7 +70,7 @@ bool pages_may_be_held(const os::MemoryMap& maps) {
   bool found = has_pinned_pages() || has_descriptor([](std::string_view name) {
                  return is_pinning_file(name) || is_userfaultfd(name);
                });
-  maps.for_each(os::kAllAddresses, [&](const os::Area& area) {
+  maps.for_each_of_a_file([&](const os::Area& area) {
     found = found || is_device(area.name) || is_pinning_file(area.name);
     return !found;
   });

@@ -12,8 +12,9 @@ using nic::Route;
 using os::Range;
 using namespace std::chrono_literals;
 
-/// Each extent costs the program about four of its 65,530 mappings.
-constexpr size_t kMaxExtents = 4096;
+/// Each extent costs the program about four of its 65,530 mappings, and every move has to look
+/// through those for hazards.
+constexpr size_t kMaxExtents = 1024;
 /// The most that moves at once, which bounds both the pause and the extra memory.
 constexpr uint64_t kStepBytes = 32U << 20;
 /// Regions this small are never malloc's own mappings, so they may share an extent.
@@ -21,6 +22,7 @@ constexpr uint64_t kSmallBytes = 64U << 10;
 constexpr uint64_t kNeighbourhoodBytes = 4U << 20;
 constexpr uint64_t kBytesAtConnect = 64U << 20;
 constexpr size_t kRegionsAtConnect = 256;
+constexpr os::Duration kForkPatience = 1s;
 
 /// A region moves once its slow route has cost about what moving it will.
 uint32_t move_cost_in_microseconds(Range pages) {
@@ -273,21 +275,20 @@ SharedPages::Outcome SharedPages::move_first_of(Range pages) {
 /// Thousands of small regions side by side would otherwise need an extent each.
 Range SharedPages::with_small_neighbours(Range pages) {
   if (pages.size() > kSmallBytes) return pages;
-  Ranges small(&pool_);
-  index_.for_each_overlapping(
-      pages.rounded_out(kNeighbourhoodBytes), [&](Range other, ContextId id) {
-        if (other.size() <= kSmallBytes && registrations_[id].state == State::kMovable) {
-          small.push_back(other);
-        }
-        return true;
-      });
-  std::sort(small.begin(), small.end());
-  Range run;
-  for (const Range other : small) {
-    if (other.begin > run.end && run.overlaps(pages)) break;
-    run = other.begin > run.end ? other : Range{run.begin, std::max(run.end, other.end)};
-  }
-  return run;
+  const Range limit = pages.rounded_out(kNeighbourhoodBytes);
+  const auto take_in = [&](uint64_t page) {
+    const Range before = pages;
+    index_.for_each_overlapping({page, page + os::kPageBytes}, [&](Range other, ContextId id) {
+      if (other.size() <= kSmallBytes && registrations_[id].state == State::kMovable) {
+        pages = {std::min(pages.begin, other.begin), std::max(pages.end, other.end)};
+      }
+      return pages == before;
+    });
+    return pages != before;
+  };
+  while (pages.begin > limit.begin && take_in(pages.begin - os::kPageBytes)) continue;
+  while (pages.end < limit.end && take_in(pages.end)) continue;
+  return pages;
 }
 
 bool SharedPages::is_all_moved(Range pages) const {
@@ -304,21 +305,24 @@ bool SharedPages::drop_replaced(Range pages) {
   return true;
 }
 
-bool SharedPages::move_back(Range range, Force force) {
+bool SharedPages::move_back(Range range, Force force, os::Duration patience) {
   bool moved = true;
   for (const Extent* whole = nullptr; moved && (whole = extents_.first_in(range)) != nullptr;) {
     // Cutting a piece out of an extent makes two of it.
     const bool may_cut = extents_.size() < kMaxExtents;
-    moved = move_extent_back(whole->part(may_cut ? whole->pages & range : whole->pages), force);
+    moved = move_extent_back(whole->part(may_cut ? whole->pages & range : whole->pages), force,
+                             patience);
   }
   has_leftovers_ |= !moved;
   publish_envelope();
   return moved;
 }
 
-bool SharedPages::move_extent_back(const Extent& extent, Force force) {
+bool SharedPages::move_extent_back(const Extent& extent, Force force, os::Duration patience) {
   const Ids regions = regions_over(extent.pages);
-  const nic::Clear clear(memory_.coherence, regions);
+  const nic::Clear clear(memory_.coherence, regions,
+                         patience == kForever ? os::kNever : os::Clock::now() + patience);
+  if (!clear) return false;
   bool left_file = false;
   if (force == Force::kYes && uses_userfaultfd()) {
     // Its reader has to keep running.
@@ -374,7 +378,8 @@ long SharedPages::with_private_pages(Range range, os::FunctionRef<long()> call) 
 void SharedPages::before_fork() {
   process.tables.lock();
   SharedPages* self = process.instance;
-  if (self == nullptr || self->move_back(os::kAllAddresses, Force::kNo)) return;
+  // The request in the way may be a stopped peer's, or this thread's own under a signal handler.
+  if (self == nullptr || self->move_back(os::kAllAddresses, Force::kNo, kForkPatience)) return;
   self->extents_.for_each([&](const Extent& extent) { self->mover_.copy_for_child(extent); });
 }
 

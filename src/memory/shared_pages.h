@@ -68,8 +68,9 @@ class SharedPages {
 
   /// Whether pages come back even though something else holds them, as the caller needs.
   enum class Force : bool { kNo, kYes };
-  bool move_back(os::Range range, Force force);
-  bool move_extent_back(const Extent& extent, Force force);
+  static constexpr os::Duration kForever = os::Duration::max();
+  bool move_back(os::Range range, Force force, os::Duration patience = kForever);
+  bool move_extent_back(const Extent& extent, Force force, os::Duration patience);
   bool drop_replaced(os::Range pages);
   Standstill stand_still(Standstill::Purpose purpose) const { return {{agent_, lock()}, purpose}; }
   Ranges unneeded_in(os::Range pages);

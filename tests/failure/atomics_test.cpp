@@ -98,12 +98,15 @@ TEST_F(Atomics, AreExactWhileTheRegionMoves) {
   aim({region.remote()});
   // With `--memory kernel` there is nothing to wait for.
   const int moves = is_moved(region.data()) ? rounds(10, 500) : 0;
+  int moved_back = 0;
   expect_exact(region.word(), [&] {
     for (int move = 0; move < moves; ++move) {
-      must(madvise(region.data(), kPage, MADV_KEEPONFORK));
+      must(madvise(region.data(), kPage, MADV_NORMAL));
+      moved_back += is_moved(region.data()) ? 0 : 1;
       ASSERT_TRUE(eventually([&] { return is_moved(region.data()); }));
     }
   });
+  EXPECT_EQ(moved_back > 0, moves > 0);
 }
 
 TEST_F(Atomics, AreExactOnAWordUnderTwoRegions) {

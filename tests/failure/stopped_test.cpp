@@ -135,6 +135,13 @@ TEST_F(StoppedPoster, DelaysOnlyDeregistrationUntilItResumes) {
   });
 }
 
+TEST_F(StoppedPoster, DoesNotHangAFork) {
+  const uint64_t first = target.word();
+  Peer::fork([&](const Channel& /*test*/) { EXPECT_EQ(target.word()++, first); });
+  EXPECT_EQ(target.word(), first);
+  poster.kill();
+}
+
 TEST_F(StoppedPoster, DelaysOnlyDeregistrationUntilItIsKilled) {
   expect_deregistration_waits_for([&] { poster.kill(); });
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 
 #include <cstring>
@@ -30,23 +31,48 @@ namespace verbatim::test {
 namespace {
 
 TEST(Mapping, AForkedChildGetsItsOwnCopy) {
-  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
-    const Pages pages = filled_pages(4 * kPage);
-    const auto shared = share(pages.data(), pages.size());
-    return holds_in_child([&] { return is_intact(pages) && ++pages.word() != 0; }) &&
-           is_intact(pages);
-  });
+  using Child = int (*)(void*);
+  using Start = long (*)(Child, void*);
+  static const auto run = [](long pid, Child child, void* data) {
+    if (pid == 0) _exit(child(data));
+    return pid;
+  };
+  for (const Start start : std::initializer_list<Start>{
+           [](Child child, void*data) { return run(fork(), child, data); },
+           [](Child child, void*data) { return run(_Fork(), child, data); },
+           [](Child child, void*data) { return run(syscall(SYS_fork), child, data); },
+           [](Child child, void*data) {
+             return run(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0), child, data);
+           },
+           [](Child child, void*data) -> long {
+             const Pages stack(64 * kPage);
+             return clone(child, stack.data() + stack.size(), SIGCHLD, data);
+           }}) {
+    expect_only_naive_harms(Moves::kYes, [&](const Share& share) {
+      const Pages pages(kPage);
+      pages.word() = 1;
+      const auto shared = share(pages.data(), kPage);
+      const Child add = [](void* word) { return static_cast<int>(++*static_cast<uint8_t*>(word)); };
+      int status = 0;
+      waitpid(static_cast<pid_t>(start(add, pages.data())), &status, 0);
+      return status == W_EXITCODE(2, 0) && pages.word() == 1;
+    });
+  }
 }
 
 TEST(Mapping, ReadsAsZeroAfterMadvDontneed) {
-  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
-    const Pages pages = filled_pages(3 * kPage);
-    const auto shared = share(pages.data(), pages.size());
-    must(madvise(pages.data() + kPage, kPage, MADV_DONTNEED));
-    Bytes expected = pattern(pages.size());
-    std::fill_n(&expected[kPage], kPage, 0);
-    return pages.read(0, pages.size()) == expected;
-  });
+  for (const bool by_number : {false, true}) {
+    expect_only_naive_harms(Moves::kYes, [&](const Share& share) {
+      const Pages pages = filled_pages(3 * kPage);
+      const auto shared = share(pages.data(), pages.size());
+      uint8_t* page = pages.data() + kPage;
+      must(by_number ? static_cast<int>(syscall(SYS_madvise, page, kPage, MADV_DONTNEED))
+                     : madvise(page, kPage, MADV_DONTNEED));
+      Bytes expected = pattern(pages.size());
+      std::fill_n(&expected[kPage], kPage, 0);
+      return pages.read(0, pages.size()) == expected;
+    });
+  }
 }
 
 TEST(Mapping, TakesAdviceThatOnlyPrivateMemoryTakes) {
@@ -66,6 +92,28 @@ TEST(Mapping, KeepsItsEarlierAdvice) {
     const auto shared = share(pages.data(), kPage);
     return holds_in_child([&] { return pages.word() == 0; });
   });
+}
+
+std::string flags_at(const void* address) {
+  const std::vector<std::string> lines = lines_of("/proc/self/smaps");
+  return *std::find_if(std::find(lines.begin(), lines.end(), mapping_at(address)), lines.end(),
+                       [](const std::string& line) { return line.starts_with("VmFlags:"); });
+}
+
+TEST(Mapping, KeepsAdviceGivenWhileRegistered) {
+  using Advise = int (*)(void*, size_t, int);
+  for (const auto& way : std::initializer_list<std::pair<Advise, int>>{
+           {madvise, MADV_DONTFORK}, {madvise, MADV_DONTDUMP}, {posix_madvise, MADV_SEQUENTIAL}}) {
+    expect_only_naive_harms(Moves::kYes, [&](const Share& share) {
+      const Pages pages = filled_pages(kPage);
+      const Pages unregistered = filled_pages(kPage);
+      auto shared = share(pages.data(), kPage);
+      for (const Pages* both : {&pages, &unregistered})
+        must(way.first(both->data(), kPage, way.second));
+      shared.reset();
+      return flags_at(pages.data()) == flags_at(unregistered.data());
+    });
+  }
 }
 
 TEST(Mapping, KeepsAProtectionSetWhileRegistered) {
@@ -89,7 +137,8 @@ TEST(Mapping, HooksOnMmapAndMunmapSeeNothing) {
 
 TEST(Mapping, GrowsByMremap) {
   expect_only_naive_harms(Moves::kYes, [](const Share& share) {
-    const Pages pages = filled_pages(4 * kPage);
+    // Never unmapped, since anything may come to lie in the hole that mremap leaves.
+    static const Pages pages = filled_pages(4 * kPage);
     const auto shared = share(pages.data(), pages.size());
     auto* grown = static_cast<uint8_t*>(mremap(pages.data(), 2 * kPage, 4 * kPage, MREMAP_MAYMOVE));
     Bytes expected = pattern(2 * kPage);

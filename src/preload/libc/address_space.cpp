@@ -1,5 +1,6 @@
 // The calls that would notice that registered pages have become shared.
 
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/types.h>
 
@@ -10,47 +11,98 @@
 namespace verbatim::preload {
 namespace {
 
-using memory::SharedPages;
+using Call = os::FunctionRef<long()>;
 
-os::Range range_at(const void* address, size_t length) {
+long with_private_pages(const void* address, size_t length, Call call) {
   const auto begin = reinterpret_cast<uint64_t>(address);
-  return {begin, begin + length};
+  return memory::SharedPages::with_private_pages({begin, begin + length}, call);
 }
 
-bool depends_on_privacy(int advice) {
-  return advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE ||
-         advice == MADV_REMOVE || advice == MADV_WIPEONFORK;
+/// Any other advice needs private pages, or stays with a mapping, which must be the program's own.
+bool is_passing_hint(int advice) {
+  return advice == MADV_WILLNEED || advice == MADV_COLD || advice == MADV_PAGEOUT ||
+         advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE;
+}
+
+long advise(const void* address, size_t length, int advice, Call call) {
+  return is_passing_hint(advice) ? call() : with_private_pages(address, length, call);
+}
+
+/// Whether a child gets its own memory and descriptors, and can run our handler as it starts.
+bool is_like_fork(long flags) {
+  return (flags & (CLONE_VM | CLONE_FILES | CLONE_SETTLS | CLONE_VFORK)) == 0;
+}
+
+/// For the ways to fork that run no handlers.
+long with_fork_handlers(Call call) {
+  driver::before_fork();
+  const long child = call();
+  const int error = errno;
+  driver::after_fork(child == 0);
+  errno = error;
+  return child;
 }
 
 }  // namespace
 
 VERBATIM_WRAPPER(int, madvise, (void* address, size_t length, int advice)) {
-  const auto call = [=]() -> long {
+  return static_cast<int>(advise(address, length, advice, [=]() -> long {
     return Next<"madvise", int(void*, size_t, int)>::function()(address, length, advice);
-  };
-  return depends_on_privacy(advice)
-             ? SharedPages::with_private_pages(range_at(address, length), call)
-             : call();
+  }));
+}
+
+VERBATIM_WRAPPER(int, posix_madvise, (void* address, size_t length, int advice)) {
+  return static_cast<int>(advise(address, length, advice, [=]() -> long {
+    return Next<"posix_madvise", int(void*, size_t, int)>::function()(address, length, advice);
+  }));
 }
 
 VERBATIM_WRAPPER(void*, mremap,
                  (void* address, size_t length, size_t new_length, int flags, void* new_address)) {
-  const auto call = [=] {
+  return reinterpret_cast<void*>(with_private_pages(address, length, [=] {
     return reinterpret_cast<long>(
         Next<"mremap", void*(void*, size_t, size_t, int, ...)>::function()(
             address, length, new_length, flags, new_address));
-  };
-  return reinterpret_cast<void*>(SharedPages::with_private_pages(range_at(address, length), call));
+  }));
 }
 
-/// The form of fork() that runs no handlers.
 VERBATIM_WRAPPER(pid_t, _Fork, ()) {
-  driver::before_fork();
-  const pid_t child = Next<"_Fork", pid_t()>::function()();
-  const int error = errno;
-  driver::after_fork(child == 0);
-  errno = error;
-  return child;
+  return static_cast<pid_t>(
+      with_fork_handlers([]() -> long { return Next<"_Fork", pid_t()>::function()(); }));
+}
+
+VERBATIM_WRAPPER(int, clone,
+                 (int (*start)(void*), void* stack, int flags, void* argument, pid_t* parent_tid,
+                  void* tls, pid_t* child_tid)) {
+  const auto call = [=](int (*function)(void*), void* data) {
+    return Next<"clone", int(int (*)(void*), void*, int, void*, ...)>::function()(
+        function, stack, flags, data, parent_tid, tls, child_tid);
+  };
+  if (start == nullptr || !is_like_fork(flags)) return call(start, argument);
+  std::pair program{start, argument};
+  const auto start_child = [](void* data) {
+    const auto [function, its_argument] = *static_cast<decltype(program)*>(data);
+    driver::after_fork(true);
+    return function(its_argument);
+  };
+  return static_cast<int>(
+      with_fork_handlers([&]() -> long { return call(start_child, &program); }));
+}
+
+/// Registration caches such as UCX's take over madvise() and mremap(), and then call this.
+VERBATIM_WRAPPER(long, syscall, (long number, long a, long b, long c, long d, long e, long f)) {
+  const auto call = [=] {
+    return Next<"syscall", long(long, ...)>::function()(number, a, b, c, d, e, f);
+  };
+  const auto* address = reinterpret_cast<const void*>(a);
+  switch (number) {
+    case SYS_madvise: return advise(address, b, static_cast<int>(c), call);
+    case SYS_mremap:
+    case SYS_mbind: return with_private_pages(address, b, call);
+    case SYS_fork: return with_fork_handlers(call);
+    case SYS_clone: return is_like_fork(a) && b == 0 ? with_fork_handlers(call) : call();
+    default: return call();
+  }
 }
 
 }  // namespace verbatim::preload
