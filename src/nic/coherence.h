@@ -78,6 +78,12 @@ struct Coherence {
   Guard& guard(ContextId id) { return guards[raw(id)]; }
   std::span<Reader> readers() { return std::span(reader_table).first(readers_in_use); }
 
+  /// Never zero, which is what a guard returns to when its owner has gone.
+  uint32_t new_version() {
+    const uint32_t version = last_version += Guard::kVersionStep;
+    return version != 0 ? version : last_version += Guard::kVersionStep;
+  }
+
   /// Returns null if the table is full.
   Reader* add_reader(fabric::ProcessId owner) {
     for (uint32_t index = 0; index < kMaxReaders; ++index) {
@@ -184,8 +190,7 @@ class Clear {
     os::interleave();
     for (const ContextId id : ids_.first(marked_)) {
       std::atomic<uint32_t>& version = coherence_.guard(id).version;
-      version =
-          succeeded_ ? coherence_.last_version += Guard::kVersionStep : version & ~Guard::kHeld;
+      version = succeeded_ ? coherence_.new_version() : version & ~Guard::kHeld;
     }
   }
 

@@ -78,10 +78,12 @@ class CompletionRing {
         ++position;
       } else if (UNLIKELY(age != 1 || !filled(position - 1))) {
         position = shared.head;
-      } else if (UNLIKELY(position - shared.head_hint.load(std::memory_order_acquire) >= mask_)) {
+      } else if (uint32_t hint = shared.head_hint.load(std::memory_order_acquire);
+                 UNLIKELY(position - hint >= mask_)) {
         const uint32_t head = shared.head;
         os::interleave();
-        shared.head_hint.store(head, std::memory_order_release);
+        // It must never go back: it is what exposes a position whose lap has come round again.
+        shared.head_hint.compare_exchange_strong(hint, head);
         if (position - head == mask_) return false;
         if (position - head > mask_) position = head;
       } else {

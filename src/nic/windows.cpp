@@ -32,10 +32,12 @@ Verdict bind(Pipeline& pipeline, const QpContext& qp, const WorkRequest& request
   }
   ContextId parent{};
   if (!type1 || binding.length > 0) {
+    parent = pipeline.nic.keys.context_of(binding.region);
+    // We hold the window's own place, so a lookup there would be busy for ever.
+    if (parent == pipeline.nic.keys.context_of(binding.window)) return Verdict::kBadWindow;
     const Pinned<Region> region = pipeline.region(binding.region);
     if (region.busy) return Verdict::kBusy;
     if (!region || !may_bind(region->context, qp, request)) return Verdict::kBadWindow;
-    parent = pipeline.nic.keys.context_of(binding.region);
   }
   window.rkey = RKey{(raw(window.rkey) & ~0xffU) | (raw(request.rkey) & 0xff)};
   window.location = raw(request.remote);
