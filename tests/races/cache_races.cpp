@@ -50,7 +50,7 @@ class World {
       const Pinned<Cached> found = cache_.pin(pass, id);
       reached_.busy += found.busy ? 1 : 0;
       if (!found.busy) {
-        EXPECT_EQ(static_cast<bool>(found), host_[raw(id)].mpt != 0);
+        EXPECT_EQ(static_cast<bool>(found), host_[raw(id)].mpt != 0) << "a stale context is in use";
       }
       if (!found) continue;
       EXPECT_EQ(found->id, id);
