@@ -36,12 +36,20 @@ class World {
     peer.emplace(*memory, fabric::ProcessId{2}, broker_);
   }
 
-  /// `request` is given the number of its thread.
-  void spawn_readers(int requests, const std::function<void(Pipeline&, int)>& request) {
+  /// `request` is given the number of its thread, and at times an express lane if it takes one.
+  template <class Request>
+  void spawn_readers(int requests, Request request) {
+    using Express = BasicPipeline<Opcode::kWrite>;
     int thread = 0;
     for (Nic* nic : {&*peer, &*peer, &*owner}) {
-      schedule_.spawn([=, reader = memory->coherence.add_reader(nic->self)] {
+      schedule_.spawn([=, this, reader = memory->coherence.add_reader(nic->self)] {
         for (int count = 0; count < requests; ++count) {
+          if constexpr (std::is_invocable_v<Request, Express&, int>) {
+            if (schedule_.one_in(2)) {
+              Express express(*nic, *reader);
+              request(express, thread);
+            }
+          }
           Pipeline pipeline(*nic, *reader);
           request(pipeline, thread);
         }
@@ -77,11 +85,8 @@ void write_region(MemoryContext& entry, RKey key, uint32_t generation) {
   entry.kind = MemoryKind::kRegion;
   entry.owner = kOwner;
   os::interleave();
+  entry.route = Route::kShared;
   entry.location = location_of(generation);
-}
-
-Verdict aim(Pipeline& pipeline, RKey key, Piece& piece, QpNumber through = kQp) {
-  return translate(pipeline, {through, kPd, key, RemoteAddress{0}, 8, kWrite}, piece);
 }
 
 TEST(ContextRaces, NoByteLandsThroughAnOldRegistration) {
@@ -109,10 +114,11 @@ TEST(ContextRaces, NoByteLandsThroughAnOldRegistration) {
         os::interleave();
       }
     });
-    world.spawn_readers(6, [&](Pipeline& pipeline, int /*thread*/) {
+    world.spawn_readers(6, [&](auto& pipeline, int /*thread*/) -> void {
       const RKey key = keys[schedule.below(2)];
       Piece piece{};
-      const Verdict verdict = aim(pipeline, key, piece);
+      const Verdict verdict =
+          translate(pipeline, {kQp, kPd, key, RemoteAddress{0}, 8, kWrite}, piece);
       if (verdict == Verdict::kBusy) return;
       os::interleave();
       ASSERT_EQ(verdict == Verdict::kDone, key == valid_key) << "a stale context is in use";
@@ -162,7 +168,7 @@ TEST(ContextRaces, AQpIsSeenWholeAndItsErrorsAreNeverLost) {
         os::interleave();
       }
     });
-    world.spawn_readers(6, [&](Pipeline& pipeline, int /*thread*/) {
+    world.spawn_readers(6, [&](auto& pipeline, int /*thread*/) -> void {
       const QpNumber number = numbers[schedule.below(2)];
       const Pinned<QpView> qp = pipeline.qp(number);
       if (qp.busy) return;
