@@ -32,7 +32,7 @@ class ReceiveQueue {
       slot.busy.store(true, std::memory_order_relaxed);
       ring_.post(posted_++, cursor_, {list->sg_list, count});
       ring_.prefetch_to_post(posted_ + 2);
-      cursor_ = (cursor_ + 1) & (place_.entries - 1);
+      cursor_ = (cursor_ + 1) & (depth_ - 1);
     }
     return 0;
   }
@@ -68,7 +68,7 @@ class ReceiveQueue {
       if (LIKELY(!slots_[cursor_].busy.load(std::memory_order_acquire))) {
         return true;
       }
-      cursor_ = (cursor_ + 1) & (place_.entries - 1);
+      cursor_ = (cursor_ + 1) & (depth_ - 1);
     }
     return false;
   }
