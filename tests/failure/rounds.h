@@ -2,18 +2,13 @@
 
 #include <sys/mman.h>
 
-#include <cstdlib>
 #include <cstring>
 #include <new>
 
 #include "support/peer.h"
+#include "support/rounds.h"
 
 namespace verbatim::test {
-
-/// How often to do something: a little in CI, and in full under `make soak`.
-inline int rounds(int quick, int full) {
-  return std::getenv("TEST_SOAK") != nullptr ? full : quick;
-}
 
 /// An object that forked peers share with the test.
 template <class Plain>

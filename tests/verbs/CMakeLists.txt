@@ -10,3 +10,7 @@ foreach(link ib roce)
 endforeach()
 add_verbs_test(verbs.hca_atomics verbs_tests OPTIONS --atomics hca ARGS --gtest_filter=*Atomic*)
 add_verbs_test(verbs.exhaustion verbs_tests ARGS --gtest_filter=Exhaustion.*)
+
+add_custom_target(verbs_soak
+  COMMAND ${CMAKE_COMMAND} -E env TEST_SOAK=1 ${CMAKE_CTEST_COMMAND} --output-on-failure
+  DEPENDS verbs_tests USES_TERMINAL)

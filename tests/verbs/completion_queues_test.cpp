@@ -69,6 +69,20 @@ TEST_F(CompletionQueues, OverrunByReceivesIsTheReceiversError) {
   EXPECT_TRUE(raises(IBV_EVENT_QP_FATAL, b.qp));
 }
 
+TEST_F(CompletionQueues, AnOverrunQueueStopsEachQpThatUsesItLater) {
+  ibv_qp_init_attr initial{
+      .send_cq = a.send_cq, .recv_cq = a.send_cq, .cap = {4, 4}, .qp_type = IBV_QPT_RC};
+  const auto other = own(ibv_create_qp(pd, &initial));
+  bring_up(other, attributes_for(device, {device.address(), other->qp_num}));
+  complete(0, kCapacity + 1);
+  EXPECT_TRUE(raises(IBV_EVENT_CQ_ERR, a.send_cq));
+  EXPECT_TRUE(raises(IBV_EVENT_QP_FATAL, a.qp));
+  expect_in_order(0, kCapacity);
+  Work(IBV_WR_RDMA_WRITE).post(other);
+  EXPECT_TRUE(raises(IBV_EVENT_QP_FATAL, other));
+  EXPECT_TRUE(stays_empty(a.send_cq));
+}
+
 TEST_F(CompletionQueues, ResizingKeepsEntriesAndServesConnectedQps) {
   complete(0, 5);
   expect_in_order(0, 5);

@@ -1,5 +1,7 @@
 #include <netinet/ip.h>
 
+#include <array>
+
 #include "verbs/fixture.h"
 
 namespace verbatim::test {
@@ -160,6 +162,34 @@ TEST_F(Datagrams, AddressHandlesAreChecked) {
               set.grh.sgid_index = device.port.gid_tbl_len;
             }),
             EINVAL);
+}
+
+TEST_F(Datagrams, AReplyAddressIsTheirPathReversed) {
+  use_global_path(0);
+  ibv_wc received = deliver(send());
+  auto* header = reinterpret_cast<ibv_grh*>(b.memory.data());
+  ibv_ah_attr back{};
+  must(ibv_init_ah_from_wc(context, kPort, &received, header, &back));
+  EXPECT_EQ(back.dlid, device.port.lid);
+  EXPECT_EQ(back.grh.dgid, path.grh.dgid);
+  EXPECT_EQ(back.grh.flow_label, path.grh.flow_label);
+  EXPECT_EQ(back.grh.traffic_class, path.grh.traffic_class);
+  EXPECT_EQ(ibv_init_ah_from_wc(context, 2, &received, header, &back), -1);
+  EXPECT_EQ(ibv_init_ah_from_wc(context, kPort, &received, nullptr, &back), -1);
+  EXPECT_EQ(ibv_init_ah_from_wc(context, kPort, nullptr, header, &back), -1);
+  header->dgid.raw[15] ^= 0x55;
+  EXPECT_EQ(ibv_init_ah_from_wc(context, kPort, &received, header, &back), -1);
+  *header = {};
+  EXPECT_EQ(ibv_init_ah_from_wc(context, kPort, &received, header, &back), -1);
+}
+
+TEST_F(Datagrams, LeaveThroughAnInterfaceWithNoVlan) {
+  std::array<uint8_t, ETHERNET_LL_SIZE> mac{1};
+  uint16_t vlan = 0;
+  must(ibv_resolve_eth_l2_from_gid(context, &path, mac.data(), &vlan));
+  EXPECT_EQ(mac, decltype(mac){});
+  EXPECT_EQ(vlan, 0xffff);
+  EXPECT_EQ(ibv_resolve_eth_l2_from_gid(context, nullptr, mac.data(), &vlan), -EINVAL);
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ TEST_F(DeviceMemory, RefusesCopiesOutsideIt) {
   EXPECT_EQ(ibv_memcpy_to_dm(memory, kLength - 4, a.memory.data(), 8), EFAULT);
   EXPECT_EQ(ibv_memcpy_from_dm(a.memory.data(), memory, kLength, 4), EFAULT);
   EXPECT_EQ(ibv_memcpy_from_dm(a.memory.data(), memory, -4UL, 8), EFAULT);
+  EXPECT_EQ(ibv_memcpy_from_dm(nullptr, memory, 0, 8), EINVAL);
+  EXPECT_EQ(ibv_memcpy_to_dm(memory, 0, nullptr, 8), EINVAL);
 }
 
 TEST_F(DeviceMemory, RefusesCopiesOfPartWords) {

@@ -10,6 +10,7 @@ constexpr uint64_t kWithFlush = 1U << 11;
 constexpr unsigned kFlushGlobalAccess = 1U << 8;
 constexpr unsigned kFlushPersistentAccess = 1U << 9;
 constexpr uint8_t kGlobalVisibility = 1;
+constexpr uint8_t kPersistence = 2;
 constexpr uint8_t kRange = 0;
 constexpr uint8_t kWholeRegion = 1;
 constexpr int kFlushCompletion = 8;
@@ -170,6 +171,24 @@ TEST_F(ExtendedQp, OneMistakeDiscardsTheBatch) {
   EXPECT_EQ(post([&] { write(4); }), EINVAL);
 }
 
+TEST_F(ExtendedQp, MisusedBuildersAndSettersFailTheBatch) {
+  const auto ah = device.create_ah(device.address());
+  const std::vector<std::function<void()>> mistakes = {
+      [&] { set_sge(0, 8); },
+      [&] { ibv_wr_set_inline_data(qp, a.memory.data(), 8); },
+      [&] { ibv_wr_send(qp), ibv_wr_set_sge_list(qp, 1, nullptr); },
+      [&] { ibv_wr_send(qp), ibv_wr_set_inline_data(qp, nullptr, 8); },
+      [&] { ibv_wr_send(qp), ibv_wr_set_inline_data_list(qp, 1, nullptr); },
+      [&] { ibv_wr_send(qp), ibv_wr_set_ud_addr(qp, ah, 2, kQKey); },
+      [&] { ibv_wr_send(qp), ibv_wr_set_xrc_srqn(qp, 2); },
+      [&] { ibv_wr_rdma_read(qp, rkey, 0), ibv_wr_set_inline_data(qp, a.memory.data(), 8); },
+      [&] { ibv_wr_atomic_write(qp, rkey, b.memory.address(), nullptr); },
+      [&] { ibv_wr_bind_mw(qp, nullptr, 0, nullptr); },
+  };
+  for (size_t i = 0; i < mistakes.size(); ++i) EXPECT_EQ(post(mistakes[i]), EINVAL) << i;
+  EXPECT_EQ(run([&] { write(3); }).wr_id, 3);
+}
+
 TEST_F(ExtendedQp, BindsAndInvalidatesWindows) {
   const auto ours = own(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
   const ibv_mw_bind_info info = {a.memory.mr, a.memory.address(), 8, kRemoteAccess};
@@ -230,12 +249,15 @@ TEST_F(ExtendedQp, AnAtomicWriteStoresEightAlignedBytes) {
 
 class Flush : public ExtendedQp {
  protected:
-  ibv_wc flush(Remote start, size_t length, uint8_t level) const {
+  void build(Remote start, size_t length, uint8_t level, uint8_t type = kGlobalVisibility) const {
+    reinterpret_cast<NewerQp*>(qp)->wr_flush(qp, start.rkey, start.address, length, type, level);
+  }
+  void allow_flushes() const {
     pair.reconnect([](ibv_qp_attr& set) { set.qp_access_flags |= kFlushGlobalAccess; });
-    return run([&] {
-      reinterpret_cast<NewerQp*>(qp)->wr_flush(qp, start.rkey, start.address, length,
-                                               kGlobalVisibility, level);
-    });
+  }
+  ibv_wc flush(Remote start, size_t length, uint8_t level, uint8_t type = kGlobalVisibility) const {
+    allow_flushes();
+    return run([&] { build(start, length, level, type); });
   }
 
   Region target{pd, kPage, kFullAccess | kFlushGlobalAccess};
@@ -256,7 +278,44 @@ TEST_F(Flush, ChecksBoundsAndAccess) {
   EXPECT_TRUE(raises(IBV_EVENT_QP_ACCESS_ERR, b.qp));
 }
 
+TEST_F(Flush, NeedsItsRightOnTheQpToo) {
+  EXPECT_EQ(run([&] { build(target.remote(), 8, kRange); }).status, IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_TRUE(raises(IBV_EVENT_QP_REQ_ERR, b.qp));
+}
+
+TEST_F(Flush, NeedsAKnownTypeAndLevel) {
+  EXPECT_EQ(post([&] { build(target.remote(), 8, kRange, 0); }), EINVAL);
+  EXPECT_EQ(post([&] { build(target.remote(), 8, kRange, 4); }), EINVAL);
+  EXPECT_EQ(post([&] { build(target.remote(), 8, 2); }), EINVAL);
+}
+
+TEST_F(Flush, ComesBetweenAWaitingWriteAndItsCommitMark) {
+  allow_flushes();
+  const uint64_t mark = 1;
+  must(post([&] {
+    ibv_wr_rdma_write_imm(qp, target.mr->rkey, target.address(8), kImmediate);
+    set_sge(0, 100);
+    build(target.remote(8), 100, kRange);
+    ibv_wr_atomic_write(qp, target.mr->rkey, target.address(), &mark);
+  }));
+  EXPECT_TRUE(stays_empty(a.send_cq));
+  EXPECT_TRUE(is_untouched(target));
+  must(try_receive(b.qp, {}));
+  ASSERT_TRUE(eventually([&] { return std::atomic_ref(target.word()).load() == mark; }));
+  EXPECT_EQ(target.read(8, 100), pattern(100));
+  for (const int opcode : {int{IBV_WC_RDMA_WRITE}, kFlushCompletion, int{IBV_WC_ATOMIC_WRITE}}) {
+    EXPECT_EQ(await_success(a.send_cq).opcode, opcode);
+  }
+}
+
+TEST_F(Flush, IsAdvertisedWithAtomicWriteAndWithoutPersistence) {
+  constexpr int kFirstBit = 38;  // Global flush, persistent flush, atomic write.
+  EXPECT_EQ(extended.device_cap_flags_ex >> kFirstBit & 0b111, 0b101);
+}
+
 TEST_F(Flush, CannotPromisePersistence) {
+  EXPECT_EQ(flush(target.remote(), 8, kRange, kPersistence).status, IBV_WC_REM_ACCESS_ERR);
+  EXPECT_TRUE(raises(IBV_EVENT_QP_ACCESS_ERR, b.qp));
   EXPECT_EQ(refusal(ibv_reg_mr(pd, target.data(), kPage, kFullAccess | kFlushPersistentAccess)),
             EOPNOTSUPP);
 }

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "verbs/extended_post.h"
 #include "verbs/fixture.h"
 
 /// Faults that have been reported against Soft-RoCE, each widened to its whole kind.
@@ -7,32 +8,6 @@ namespace verbatim::test {
 namespace {
 
 using FieldBugs = DeviceTest;
-
-/// Posts a transfer through ibv_wr_*() rather than ibv_post_send().
-void post_extended(ibv_qp* plain, const Work& work) {
-  ibv_qp_ex* qp = ibv_qp_to_qp_ex(plain);
-  const ibv_send_wr& wr = work.wr;
-  const auto [address, rkey] = wr.wr.rdma;
-  ibv_wr_start(qp);
-  qp->wr_flags = wr.send_flags & ~IBV_SEND_INLINE;
-  switch (wr.opcode) {
-    case IBV_WR_SEND: ibv_wr_send(qp); break;
-    case IBV_WR_SEND_WITH_IMM: ibv_wr_send_imm(qp, wr.imm_data); break;
-    case IBV_WR_RDMA_WRITE: ibv_wr_rdma_write(qp, rkey, address); break;
-    case IBV_WR_RDMA_WRITE_WITH_IMM: ibv_wr_rdma_write_imm(qp, rkey, address, wr.imm_data); break;
-    default: ibv_wr_rdma_read(qp, rkey, address);
-  }
-  if ((wr.send_flags & IBV_SEND_INLINE) != 0) {
-    std::vector<ibv_data_buf> pieces;
-    for (const ibv_sge& sge : work.sges) {
-      pieces.push_back({reinterpret_cast<void*>(sge.addr), sge.length});
-    }
-    ibv_wr_set_inline_data_list(qp, pieces.size(), pieces.data());
-  } else {
-    ibv_wr_set_sge_list(qp, work.sges.size(), work.sges.data());
-  }
-  must(ibv_wr_complete(qp));
-}
 
 /// Moves one message, in pieces of the given lengths, through each interface, and checks both ends.
 void expect_transfer(const Pair& pair, ibv_wr_opcode opcode, const std::vector<uint32_t>& lengths,
@@ -55,7 +30,7 @@ void expect_transfer(const Pair& pair, ibv_wr_opcode opcode, const std::vector<u
     source.write(0, pattern(total + 8, total));
     target.write(0, Bytes(total + 8));
     if (receives) post_receive(b.qp, b.memory.sge(0, total + 8));
-    extended ? post_extended(a.qp, work) : work.post(a.qp);
+    must(extended ? try_post_extended(a.qp, work) : work.try_post(a.qp));
     await_success(a.send_cq);
     if (receives) {
       const ibv_wc received = await_success(b.receive_cq);
@@ -83,10 +58,27 @@ TEST_F(FieldBugs, AListsLengthIsTheSumOfItsUnequalEntries) {
   }
 }
 
+TEST_F(FieldBugs, TheSameHoldsForDatagramsAndSharedReceives) {
+  const auto srq = create_srq(2, 3);
+  const Pair pair(device, {.type = IBV_QPT_UD, .send_ops = IBV_QP_EX_WITH_SEND},
+                  {.type = IBV_QPT_UD, .srq = srq});
+  const auto& [a, b] = pair;
+  const auto ah = device.create_ah(device.address());
+  a.memory.write(0, pattern(31));
+  for (const unsigned flags : {0U, unsigned{IBV_SEND_INLINE}}) {
+    b.memory.write(0, Bytes(kPage));
+    must(try_receive(srq, {b.memory.sge(0, 3), b.memory.sge(3, 50), b.memory.sge(53, 18)}));
+    Work work(IBV_WR_SEND, {a.memory.sge(0, 1), a.memory.sge(1, 30)});
+    must(try_post_extended(a.qp, work.with(flags).to(ah, b.qp->qp_num)));
+    EXPECT_EQ(await_success(b.receive_cq).byte_len, kGrhBytes + 31);
+    EXPECT_EQ(b.memory.read(kGrhBytes, 31), pattern(31));
+  }
+}
+
 // https://github.com/linux-rdma/rdma-core/pull/1139
 TEST_F(FieldBugs, PostingTooEarlyFailsAtOnceWithAPositiveError) {
-  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}) {
-    const Endpoint endpoint(device, {.type = type});
+  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND}) {
+    const Endpoint endpoint(device, {.type = type, .send_ops = send_ops_of(type)});
     for (const char* when : {"new", "reset"}) {
       ibv_recv_wr receive{};
       ibv_recv_wr* bad_receive = nullptr;
@@ -96,6 +88,7 @@ TEST_F(FieldBugs, PostingTooEarlyFailsAtOnceWithAPositiveError) {
       ibv_send_wr* bad_send = nullptr;
       EXPECT_EQ(ibv_post_send(endpoint.qp, &send, &bad_send), EINVAL) << when;
       EXPECT_EQ(bad_send, &send);
+      EXPECT_EQ(try_post_extended(endpoint.qp, Work(IBV_WR_SEND)), EINVAL) << when;
       endpoint.connect(endpoint.address());
       must(try_move(endpoint.qp, IBV_QPS_ERR));
       EXPECT_TRUE(stays_empty(endpoint.receive_cq)) << "nothing was queued";
@@ -123,9 +116,9 @@ TEST_F(FieldBugs, MessagesAroundEveryMtuComplete) {
 TEST_F(FieldBugs, EveryLegalMixOfOpcodeAndFlagsIsAccepted) {
   constexpr unsigned kAllFlags =
       IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
-  constexpr uint64_t kUcOps = IBV_QP_EX_WITH_RDMA_READ - 1;
   const Pair rc(device, {.send_ops = kAllSendOps, .signal_all = true});
-  const Pair uc(device, {.type = IBV_QPT_UC, .send_ops = kUcOps, .signal_all = true});
+  const Pair uc(device,
+                {.type = IBV_QPT_UC, .send_ops = send_ops_of(IBV_QPT_UC), .signal_all = true});
   for (const ibv_wr_opcode opcode : kTransfers) {
     const bool reads = opcode == IBV_WR_RDMA_READ;
     for (unsigned flags = 0; flags <= kAllFlags; ++flags) {

@@ -14,6 +14,15 @@ inline constexpr uint32_t kImmediate = 0x0102'0304;
 /// Everything that rdma-core 44 can ask of an extended RC QP, except segmentation offload.
 inline constexpr uint64_t kAllSendOps = (IBV_QP_EX_WITH_TSO - 1) | IBV_QP_EX_WITH_ATOMIC_WRITE;
 
+constexpr uint64_t send_ops_of(ibv_qp_type type) {
+  constexpr uint64_t kSends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr uint64_t kReliableOnly = IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                     IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
+                                     IBV_QP_EX_WITH_ATOMIC_WRITE;
+  if (type == IBV_QPT_UD) return kSends;
+  return type == IBV_QPT_UC ? kAllSendOps & ~kReliableOnly : kAllSendOps;
+}
+
 /// For a test that expects a request to time out.
 inline void give_up_soon(ibv_qp_attr& attributes) {
   attributes.timeout = 8;

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "support/rounds.h"
 #include "verbs/fixture.h"
 
 namespace verbatim::test {
@@ -197,6 +198,24 @@ TEST_F(Exhaustion, OfTheRegionSize) {
   };
   EXPECT_EQ(cover(limits.max_mr_size), 0);
   EXPECT_EQ(cover(limits.max_mr_size + 1), EINVAL);
+}
+
+TEST_F(Exhaustion, OfMulticastAttachments) {
+  if (!is_soak()) GTEST_SKIP() << "left to `make soak`";
+  const auto cq = device.create_cq();
+  ibv_qp_init_attr initial{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD};
+  std::vector<Owned<ibv_qp>> qps(limits.max_mcast_qp_attach + 1);
+  for (auto& qp : qps) qp = own(ibv_create_qp(pd, &initial));
+  const auto count_successes = [&](auto verb) {
+    int count = 0;
+    for (int group = 0; group <= limits.max_mcast_grp; ++group) {
+      const ibv_gid gid{.global = {htobe64(0xff12'0000'0000'0000), htobe64(group)}};
+      for (const auto& qp : qps) count += verb(qp, &gid, 0xc001) == 0 ? 1 : 0;
+    }
+    return count;
+  };
+  EXPECT_EQ(count_successes(ibv_attach_mcast), limits.max_total_mcast_qp_attach);
+  EXPECT_EQ(count_successes(ibv_detach_mcast), limits.max_total_mcast_qp_attach);
 }
 
 }  // namespace

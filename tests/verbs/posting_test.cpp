@@ -78,6 +78,16 @@ TEST_F(Posting, ListsLongerThanGrantedAreRefused) {
   EXPECT_EQ(ibv_post_recv(a.qp, &receive, &bad_receive), EINVAL);
 }
 
+TEST_F(Posting, NullListsAndNullInlineDataAreRefused) {
+  ibv_send_wr send{.num_sge = 1, .opcode = IBV_WR_SEND};
+  EXPECT_EQ(ibv_post_send(a.qp, &send, nullptr), EINVAL);
+  ibv_recv_wr receive{.num_sge = 1};
+  EXPECT_EQ(ibv_post_recv(a.qp, &receive, nullptr), EINVAL);
+  EXPECT_EQ(ibv_post_srq_recv(create_srq(), &receive, nullptr), EINVAL);
+  EXPECT_EQ(Work::send({0, 8, 0}).with(IBV_SEND_INLINE).try_post(a.qp), EINVAL);
+  EXPECT_EQ(ibv_poll_cq(a.send_cq, 1, nullptr), -EINVAL);
+}
+
 TEST_F(Posting, OpcodesThatTheTransportLacksAreRefused) {
   for (const int opcode : {int{IBV_WR_TSO}, int{IBV_WR_DRIVER1}, 16, 32, 256, -1}) {
     EXPECT_EQ(Work(static_cast<ibv_wr_opcode>(opcode)).try_post(a.qp), EINVAL) << opcode;

@@ -146,5 +146,24 @@ TEST_F(Processes, ResizingUnderTrafficLosesNothing) {
   }
 }
 
+TEST_F(Processes, AForkedChildCannotUseItsParentsQueuesOrHarmThem) {
+  const auto srq = create_srq();
+  const Pair pair(device);
+  const Work write = Work::write(pair.a.memory.sge(0, 8), pair.b.memory.remote());
+  Peer::fork([&](const Channel& /*test*/) {
+    ibv_wc completion{};
+    EXPECT_EQ(Work(write).try_post(pair.a.qp), EINVAL);
+    EXPECT_EQ(try_receive(pair.a.qp, {}), EINVAL);
+    EXPECT_EQ(try_receive(srq, {}), EINVAL);
+    EXPECT_EQ(ibv_poll_cq(pair.a.send_cq, 1, &completion), -EINVAL);
+    EXPECT_EQ(ibv_req_notify_cq(pair.a.send_cq, 0), EINVAL);
+    EXPECT_EQ(try_move(pair.b.qp, IBV_QPS_ERR), EINVAL);
+    EXPECT_EQ(ibv_destroy_qp(pair.b.qp), 0);
+    EXPECT_EQ(ibv_dereg_mr(pair.b.memory.mr), 0);
+    EXPECT_EQ(ibv_close_device(context), 0);
+  });
+  EXPECT_EQ(pair.a.run(write), IBV_WC_SUCCESS);
+}
+
 }  // namespace
 }  // namespace verbatim::test

@@ -195,5 +195,27 @@ TEST_F(Draining, ResumesWithoutAnotherVerb) {
   EXPECT_TRUE(completes(b.receive_cq, 1));
 }
 
+TEST_F(Draining, LetsThePathAndRetriesChange) {
+  pair.reconnect([](ibv_qp_attr& set) { set.timeout = 0; });
+  const auto redirect = [&](const PortAddress& destination) {
+    ibv_qp_attr change{.ah_attr = device.path_to(destination)};
+    must(try_move(a.qp, IBV_QPS_SQD));
+    must(ibv_modify_qp(a.qp, &change, IBV_QP_AV));
+    must(try_move(a.qp, IBV_QPS_RTS));
+  };
+  redirect({0x7777, {.raw = {0xfe, 0x80}}});
+  Work(IBV_WR_RDMA_WRITE).id(1).post(a.qp);
+  EXPECT_TRUE(stays_empty(a.send_cq));
+  redirect(device.address());
+  EXPECT_TRUE(completes(a.send_cq, 1));
+
+  Work(IBV_WR_SEND).id(2).post(a.qp);
+  ibv_qp_attr impatient{.rnr_retry = 0};
+  must(try_move(a.qp, IBV_QPS_SQD));
+  must(ibv_modify_qp(a.qp, &impatient, IBV_QP_RNR_RETRY));
+  must(try_move(a.qp, IBV_QPS_RTS));
+  EXPECT_TRUE(completes(a.send_cq, 2, IBV_WC_RNR_RETRY_EXC_ERR));
+}
+
 }  // namespace
 }  // namespace verbatim::test

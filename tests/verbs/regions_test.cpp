@@ -56,6 +56,15 @@ TEST_F(Regions, MustBeMapped) {
   EXPECT_EQ(refusal(ibv_reg_mr(pd, nullptr, kPage, 0)), EFAULT);
 }
 
+TEST_F(Regions, MayBeEmptyAndThenGrantNothing) {
+  const auto mr = own(ibv_reg_mr(pd, pages.data() + 8, 0, kFullAccess));
+  EXPECT_TRUE(is_denied(pair, write_to(remote_in(mr), 1)));
+}
+
+TEST_F(Regions, KeepTheirOffsetInThePageUnderAnIova) {
+  EXPECT_EQ(refusal(ibv_reg_mr_iova2(pd, pages.data() + 8, 8, kPage, 0)), EINVAL);
+}
+
 TEST_F(Regions, MustNotWrapAround) {
   EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), SIZE_MAX, 0)), EINVAL);
   EXPECT_EQ(refusal(ibv_reg_mr_iova(pd, pages.data(), 2 * kPage, -kPage, 0)), EINVAL);

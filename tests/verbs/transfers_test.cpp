@@ -203,5 +203,25 @@ TEST_F(Threads, ShareAQueuePairAndItsCompletionQueue) {
   EXPECT_EQ(id_sum, kThreads * kRounds * (kThreads * kRounds - 1));
 }
 
+TEST_F(Threads, CreateAndDestroyObjectsAroundSharedOnes) {
+  const auto srq = create_srq();
+  const auto channel = own(ibv_create_comp_channel(context));
+  std::array<std::jthread, 4> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int round = 0; round < 25; ++round) {
+        const Pair own_pair(device, {.bytes = kPage, .channel = channel, .srq = srq});
+        const auto window = own(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
+        const Region& target = own_pair.b.memory;
+        const uint32_t key = ibv_inc_rkey(window->rkey);
+        const ibv_mw_bind_info all = {target.mr, target.address(), kPage, kRemoteAccess};
+        EXPECT_EQ(own_pair.b.run(Work::bind(window, key, all)), IBV_WC_SUCCESS);
+        EXPECT_EQ(own_pair.a.run(Work::write(a.memory.sge(0, 8), {target.address(), key})),
+                  IBV_WC_SUCCESS);
+      }
+    });
+  }
+}
+
 }  // namespace
 }  // namespace verbatim::test

@@ -56,5 +56,24 @@ TEST_F(Unsupported, RateLimits) {
   EXPECT_EQ(ibv_modify_qp_rate_limit(a.qp, &limit), EOPNOTSUPP);
 }
 
+TEST_F(Unsupported, ModerationCountersAndNullRegions) {
+  ibv_modify_cq_attr moderation{IBV_CQ_ATTR_MODERATE, {1, 1}};
+  EXPECT_EQ(ibv_modify_cq(a.send_cq, &moderation), EOPNOTSUPP);
+  EXPECT_EQ(extended.cq_mod_caps.max_cq_count, 0);
+  EXPECT_EQ(refusal(ibv_alloc_null_mr(pd)), EOPNOTSUPP);
+  ibv_counters_init_attr counters{};
+  errno = 0;
+  EXPECT_EQ(ibv_create_counters(context, &counters), nullptr);
+  EXPECT_EQ(errno, EOPNOTSUPP);
+}
+
+TEST_F(Unsupported, Segmentation) {
+  const Pair ud(device, {.type = IBV_QPT_UD, .send_ops = IBV_QP_EX_WITH_SEND});
+  ibv_qp_ex* qp = ibv_qp_to_qp_ex(ud.a.qp);
+  ibv_wr_start(qp);
+  ibv_wr_send_tso(qp, a.memory.data(), 8, 8);
+  EXPECT_EQ(ibv_wr_complete(qp), EOPNOTSUPP);
+}
+
 }  // namespace
 }  // namespace verbatim::test

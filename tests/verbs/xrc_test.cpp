@@ -199,5 +199,39 @@ TEST_F(Xrc, AnotherProcessSharesTheDomainAndSeesTheReceiverUntilItsCreatorEndsIt
   peer.meet();
 }
 
+TEST_F(Xrc, EachEndTakesOnlyTheAttributesOfItsRole) {
+  constexpr int kResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int kRequester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+  for (ibv_qp* qp : {sender.qp.get(), receiver.get()}) {
+    ibv_qp_attr attributes = attributes_for(device, sender.address());
+    must(try_move(qp, IBV_QPS_RESET));
+    bring_up(qp, attributes, IBV_QPS_INIT);
+    for (const auto& [state, role] :
+         {std::pair{IBV_QPS_RTR, kResponder}, {IBV_QPS_RTS, kRequester}}) {
+      attributes.qp_state = state;
+      EXPECT_EQ(ibv_modify_qp(qp, &attributes, required_mask(qp->qp_type, state) ^ role), EINVAL);
+      bring_up(qp, attributes, state);
+    }
+  }
+}
+
+TEST_F(Xrc, ADomainMayBeClosedOnceNothingOpenedThroughItIsLeft) {
+  const auto again = own(open_xrcd(context, file, 0));
+  const auto opened = own(open_qp(again, receiver->qp_num));
+  target.srq.reset();
+  receiver.reset();
+  EXPECT_EQ(ibv_close_xrcd(again), EBUSY);
+  xrcd.reset();
+  const XrcTarget later(device, again);
+  EXPECT_EQ(sender.run(Work(IBV_WR_RDMA_WRITE).to_srq(later.number)), IBV_WC_SUCCESS);
+}
+
+TEST_F(Xrc, EventsGoToTheHandleThatCreatedTheReceiver) {
+  const auto opened = own(open_qp(xrcd, receiver->qp_num));
+  EXPECT_EQ(sender.run(send_to(0)), IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_TRUE(raises(IBV_EVENT_QP_REQ_ERR, receiver));
+  EXPECT_EQ(state_of(opened), IBV_QPS_ERR);
+}
+
 }  // namespace
 }  // namespace verbatim::test
