@@ -83,7 +83,8 @@ QueuePair::QueuePair(DeviceContext& device, ibv_qp_init_attr_ex& attributes)
   CompletionQueue* receive_cq = nullptr;
   if (transport_ == Transport::kXrcReceive) {
     require(gives(attributes, IBV_QP_INIT_ATTR_XRCD), "an XRC receive QP needs an XRC domain");
-    initial.xrc_domain = depend_on(find<XrcDomain>(attributes.xrcd)).id();
+    xrc_domain_ = &depend_on(find<XrcDomain>(attributes.xrcd));
+    initial.xrc_domain = xrc_domain_->id();
     sizes_ = {};
   } else {
     require(gives(attributes, IBV_QP_INIT_ATTR_PD), "the QP needs a PD");
@@ -124,6 +125,8 @@ QueuePair::~QueuePair() {
 void QueuePair::prepare_to_destroy() {
   const std::lock_guard lock(mutex_);
   require(groups_.empty(), "the QP is attached to a multicast group", EBUSY);
+  // An opened handle may keep the QP, and holds the domain through a handle of its own.
+  if (xrc_domain_ != nullptr) release(*std::exchange(xrc_domain_, nullptr));
 }
 
 [[gnu::flatten]] int QueuePair::post_receives(ibv_recv_wr*& list) {

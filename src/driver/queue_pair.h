@@ -49,6 +49,7 @@ class QueuePair : public ExtendedQp, public Object {
 
   std::mutex mutex_;
   ibv_qp_attr attributes_{};
+  const XrcDomain* xrc_domain_ = nullptr;
   std::vector<std::pair<Gid, Lid>> groups_;
 };
 

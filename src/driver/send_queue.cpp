@@ -99,7 +99,11 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
   // Too long a message completes with an error.
   request.length = std::min<uint64_t>(length, UINT32_MAX);
   if (!is_in(request.opcode, kSends | kWrites)) request.flags &= ~IBV_SEND_INLINE;
-  return UNLIKELY(length > inline_bytes_ && request.has(IBV_SEND_INLINE)) ? EINVAL : 0;
+  const bool is_inline = request.has(IBV_SEND_INLINE);
+  for (const ibv_sge& sge : sges) {
+    if (UNLIKELY(sge.addr == 0 && sge.length != 0 && is_inline)) return EINVAL;
+  }
+  return UNLIKELY(length > inline_bytes_ && is_inline) ? EINVAL : 0;
 }
 
 [[gnu::noinline]] bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request,
@@ -224,7 +228,7 @@ void SendQueue::stage_inline(const void* bytes, size_t length) {
   if (current_ == nullptr) return fail_batch(EINVAL);
   nic::WorkRequest& request = current_->request;
   if (!is_in(request.opcode, kSends | kWrites) || length > inline_bytes_ ||
-      request.length + length > inline_bytes_) {
+      request.length + length > inline_bytes_ || (bytes == nullptr && length != 0)) {
     return fail_batch(EINVAL);
   }
   std::copy_n(static_cast<const std::byte*>(bytes), length, current_->payload() + request.length);

@@ -199,7 +199,7 @@ TEST_F(Xrc, AnotherProcessSharesTheDomainAndSeesTheReceiverUntilItsCreatorEndsIt
   peer.meet();
 }
 
-TEST_F(Xrc, EachEndTakesOnlyTheAttributesOfItsRole) {
+TEST_F(Xrc, EachEndNeedsTheAttributesOfItsRoleAndIgnoresTheOthers) {
   constexpr int kResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   constexpr int kRequester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   for (ibv_qp* qp : {sender.qp.get(), receiver.get()}) {
@@ -209,7 +209,9 @@ TEST_F(Xrc, EachEndTakesOnlyTheAttributesOfItsRole) {
     for (const auto& [state, role] :
          {std::pair{IBV_QPS_RTR, kResponder}, {IBV_QPS_RTS, kRequester}}) {
       attributes.qp_state = state;
-      EXPECT_EQ(ibv_modify_qp(qp, &attributes, required_mask(qp->qp_type, state) ^ role), EINVAL);
+      const int required = required_mask(qp->qp_type, state);
+      EXPECT_EQ(ibv_modify_qp(qp, &attributes, required ^ role),
+                (required & role) != 0 ? EINVAL : 0);
       bring_up(qp, attributes, state);
     }
   }
