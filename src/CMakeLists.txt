@@ -26,6 +26,8 @@ add_layer(driver verbatim_link verbatim_memory)
 add_layer(subnet verbatim_fabric)
 add_layer(mad/protocol verbatim_os)
 add_layer(mad verbatim_mad_protocol verbatim_driver verbatim_subnet)
+add_layer(cm/protocol verbatim_fabric)
+add_layer(cm verbatim_cm_protocol verbatim_mad)
 add_layer(broker verbatim_mad_protocol verbatim_link verbatim_subnet)
 
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
@@ -33,7 +35,7 @@ set(library lib/libverbatim.so)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
 file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS preload/*.cpp)
 add_library(verbatim_preload MODULE ${preload_sources})
-target_link_libraries(verbatim_preload PRIVATE verbatim_mad)
+target_link_libraries(verbatim_preload PRIVATE verbatim_cm)
 target_link_options(verbatim_preload PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--exclude-libs,ALL,--gc-sections,-z,defs,-z,now,-z,nodelete,-Bsymbolic-functions
   LINKER:--version-script=${exports})

@@ -31,6 +31,7 @@ LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer lin
       descriptors_(loop),
       domains_(memory_),
       mads_(loop, memory_.subnet),
+      cm_(loop, mads_, memory_.subnet, memory_.processes),
       mad_clients_(mads_, memory_.processes, [](fabric::HostId /*host*/, bool /*present*/) {}),
       nic_(memory_, add_process(), *this),
       reader_(*memory_.coherence.add_reader(nic_.self)),
@@ -157,6 +158,19 @@ void LiveFabric::serve(const fabric::HoldManagerRole& request, Member& member,
   } else {
     mad_clients_.release_manager_role(member);
   }
+}
+
+void LiveFabric::serve(const fabric::BindPort& request, Member& member, Exchange& exchange) {
+  exchange.reply.port = cm_.ports().bind(member, request);
+}
+
+void LiveFabric::serve(const fabric::ListenOnPort& request, Member& member,
+                       Exchange& /*exchange*/) {
+  cm_.listen(member, request);
+}
+
+void LiveFabric::serve(const fabric::ReleasePort& request, Member& member, Exchange& /*exchange*/) {
+  cm_.ports().release(member.process, request.handle);
 }
 
 void LiveFabric::remove(const Member& member) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "broker/cm_sorter.h"
 #include "broker/departure.h"
 #include "broker/descriptor_store.h"
 #include "broker/mad_registry.h"
@@ -32,6 +33,9 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::AddMadClient& request, Member& member, Exchange& exchange);
   void serve(const fabric::RemoveMadClient& request, Member& member, Exchange& exchange);
   void serve(const fabric::HoldManagerRole& request, Member& member, Exchange& exchange);
+  void serve(const fabric::BindPort& request, Member& member, Exchange& exchange);
+  void serve(const fabric::ListenOnPort& request, Member& member, Exchange& exchange);
+  void serve(const fabric::ReleasePort& request, Member& member, Exchange& exchange);
 
   /// Call this when a member's connection has ended.
   void remove(const Member& member);
@@ -56,6 +60,7 @@ class LiveFabric : nic::BrokerPort {
   DescriptorStore descriptors_;
   XrcDomains domains_;
   MadExchange mads_;
+  CmSorter cm_;
   MadRegistry mad_clients_;
   nic::Nic nic_;
   nic::Reader& reader_;

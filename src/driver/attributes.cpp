@@ -22,8 +22,6 @@ constexpr uint32_t kPagedReliable =
 
 /// Timestamps count nanoseconds.
 constexpr uint64_t kClockKilohertz = 1'000'000;
-/// Linux gives the loopback interface this index in every namespace.
-constexpr uint32_t kLoopbackIndex = 1;
 
 ibv_device_attr classic_attributes(const fabric::Host& host) {
   ibv_device_attr device{};
@@ -52,7 +50,7 @@ ibv_device_attr classic_attributes(const fabric::Host& host) {
   device.max_ah = limits::kAddressHandles;
   device.max_srq = limits::kSrqs;
   device.max_pkeys = host.pkey_count;
-  device.local_ca_ack_delay = 12;
+  device.local_ca_ack_delay = fabric::kAckDelay;
   device.phys_port_cnt = 1;
   return device;
 }
@@ -111,7 +109,7 @@ ibv_gid_entry gid_entry_or_zeros(const Driver& driver, uint32_t port, uint32_t i
   if (index >= driver.host().gid_count) return {};
   const bool roce = driver.link() == LinkLayer::kRoce;
   return {driver.host().gids()[index].to_verbs(), index, port,
-          roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, roce ? kLoopbackIndex : 0};
+          roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB, roce ? fabric::kNetDeviceIndex : 0};
 }
 
 }  // namespace verbatim::driver

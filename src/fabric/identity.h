@@ -10,6 +10,8 @@ inline constexpr uint32_t kVendorId = 0x025642;
 inline constexpr uint32_t kPartId = 1;
 inline constexpr uint32_t kHardwareVersion = 1;
 inline constexpr const char* kFirmwareVersion = "1.0.0";
+/// The longest that it takes to acknowledge a request: 4.096 µs × 2 to this power.
+inline constexpr uint8_t kAckDelay = 12;
 
 /// The port is 4X EDR, in PortInfo's encoding.
 inline constexpr uint8_t kLinkWidth = 2;
@@ -19,5 +21,7 @@ inline constexpr uint32_t kLinkGigabits = 100;
 
 /// The interface that a RoCE port's GIDs belong to.
 inline constexpr const char* kNetDevice = "lo";
+/// Linux gives it this index in every namespace.
+inline constexpr uint32_t kNetDeviceIndex = 1;
 
 }  // namespace verbatim::fabric

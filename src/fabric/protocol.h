@@ -6,6 +6,7 @@
 
 #include "fabric/processes.h"
 #include "fabric/subnet.h"
+#include "ib/cm_services.h"
 #include "ib/mad_claim.h"
 #include "os/memory_map.h"
 
@@ -83,10 +84,23 @@ struct RemoveMadClient {
 struct HoldManagerRole {
   bool held;
 };
+/// For an id of the connection manager. The reply has the port, which is chosen if it is zero.
+struct BindPort {
+  uint32_t handle;
+  cm::Binding binding;
+  bool outgoing;
+};
+struct ListenOnPort {
+  uint32_t handle;
+  bool family_only;
+};
+struct ReleasePort {
+  uint32_t handle;
+};
 
-using Request =
-    std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
-                 CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole>;
+using Request = std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership,
+                             OpenDomain, CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient,
+                             HoldManagerRole, BindPort, ListenOnPort, ReleasePort>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {
@@ -102,6 +116,7 @@ struct Reply {
   HostId host{};
   uint32_t domain = 0;
   ClientNumber client{};
+  uint16_t port = 0;
   std::array<char, 200> cause{};
 };
 

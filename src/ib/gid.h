@@ -32,6 +32,7 @@ struct Gid {
     return be32toh(words[3]);
   }
   bool is_ipv4() const { return *this == from_ipv4(ipv4()); }
+  bool is_link_local() const { return bytes[0] == 0xfe && bytes[1] >> 6 == 2; }
   bool is_multicast() const { return bytes[0] == 0xff || (is_ipv4() && ipv4() >> 28 == 0xe); }
   bool operator==(const Gid&) const = default;
 };

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "cm/ucma_file.h"
 #include "driver/device_file.h"
 #include "mad/issm_file.h"
 #include "mad/umad_file.h"
@@ -14,6 +15,7 @@ namespace {
 
 /// Null for a name that is not ours. Throws EAGAIN where the kernel would make the caller wait.
 std::shared_ptr<driver::DeviceFile> create_file(std::string_view name) {
+  if (name == "rdma_cm") return std::make_shared<cm::UcmaFile>();
   if (name == "umad0") return std::make_shared<mad::UmadFile>();
   if (name == "issm0") return std::make_shared<mad::IssmFile>();
   return nullptr;

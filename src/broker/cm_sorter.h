@@ -1,0 +1,44 @@
+#pragma once
+
+#include "broker/cm_ledger.h"
+#include "broker/cm_ports.h"
+#include "broker/mad_exchange.h"
+
+namespace verbatim::broker {
+
+/// Gives each CM message to the process that it is for, and answers for those that are not there.
+class CmSorter : MadExchange::Sorter {
+ public:
+  CmSorter(EventLoop& loop, MadExchange& exchange, const fabric::Subnet& subnet,
+           const fabric::Processes& processes);
+
+  CmPorts& ports() { return ports_; }
+  void listen(const Member& member, const fabric::ListenOnPort& request);
+
+ private:
+  /// A request that waits for its listener to appear.
+  struct Early {
+    subnet::Arrival arrival;
+    os::Time deadline;
+  };
+
+  bool sort(const subnet::Arrival& arrival, fabric::ProcessId sender) override;
+  void line_closed(const Member& member) override;
+
+  bool deliver(fabric::ProcessId process, const subnet::Arrival& arrival);
+  bool find_listener(const subnet::Arrival& request);
+  void hold(const subnet::Arrival& request);
+  void forget_early(const cm::PeerEnd& sender);
+  void refuse_overdue();
+  void answer_stray(const subnet::Arrival& arrival);
+
+  MadExchange& exchange_;
+  const fabric::Subnet& subnet_;
+  const fabric::Processes& processes_;
+  CmPorts ports_;
+  CmLedger ledger_;
+  std::deque<Early> early_;
+  EventLoop::Timer grace_timer_;
+};
+
+}  // namespace verbatim::broker

@@ -1,0 +1,82 @@
+#include "cm/addresses.h"
+
+#include <ifaddrs.h>
+#include <pthread.h>
+
+#include <memory>
+
+#include "cm/socket_address.h"
+
+namespace verbatim::cm {
+namespace {
+
+bool is_loopback(const Gid& ip) {
+  return ip.is_ipv4() ? ip.ipv4() >> 24 == IN_LOOPBACKNET
+                      : ip == Addresses::loopback(Family::kIpv6);
+}
+
+std::vector<Gid> interface_addresses() {
+  ifaddrs* list = nullptr;
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  getifaddrs(&list);
+  pthread_setcancelstate(cancellation, nullptr);
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  std::vector<Gid> addresses;
+  for (; list != nullptr; list = list->ifa_next) {
+    const sockaddr* address = list->ifa_addr;
+    if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
+      continue;
+    }
+    const size_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    addresses.push_back(
+        SocketAddress::read({reinterpret_cast<const std::byte*>(address), size}).ip);
+  }
+  return addresses;
+}
+
+}  // namespace
+
+Gid Addresses::loopback(Family family) {
+  return family == Family::kIpv4 ? Gid::from_ipv4(INADDR_LOOPBACK) : Gid::with_prefix(0, Guid{1});
+}
+
+bool Addresses::is_this_machine(const Gid& ip) {
+  const auto is_listed = [&] {
+    return std::find(interfaces_.begin(), interfaces_.end(), ip) != interfaces_.end();
+  };
+  if (is_loopback(ip) || is_listed()) return true;
+  interfaces_ = interface_addresses();
+  return is_listed();
+}
+
+bool Addresses::may_bind(const Address& address) {
+  if (address.is_wildcard()) return true;
+  if (names_one_host(subnet_, address.ip)) return host_with(subnet_, address.ip) == self_;
+  return is_this_machine(address.ip);
+}
+
+fabric::HostId Addresses::host_for(const Address& destination) {
+  if (const fabric::HostId host = host_with(subnet_, destination.ip); host != fabric::kNoHost) {
+    return host;
+  }
+  return is_this_machine(destination.ip) ? self_ : fabric::kNoHost;
+}
+
+Gid Addresses::source_for(const Address& destination) const {
+  const Gid& ip = destination.ip;
+  const bool on_fabric = ip.is_multicast() || host_with(subnet_, ip) != fabric::kNoHost;
+  if (!on_fabric && destination.family != Family::kIb) return ip;
+  return ip.is_ipv4() ? Gid::from_ipv4(subnet::ipv4_of(self_)) : gid_of(self_, destination);
+}
+
+Gid Addresses::gid_of(fabric::HostId host, const Address& destination) const {
+  const Gid& ip = destination.ip;
+  const auto gids = subnet_[host].gids();
+  const auto alike = std::find_if(gids.begin(), gids.end(), [&](const Gid& gid) {
+    return gid.is_ipv4() == ip.is_ipv4() && gid.is_link_local() == ip.is_link_local();
+  });
+  return alike == gids.end() ? gids.front() : *alike;
+}
+
+}  // namespace verbatim::cm
