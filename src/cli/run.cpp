@@ -1,12 +1,11 @@
 #include "cli/run.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <filesystem>
 
 #include "cli/launch.h"
+#include "cli/supervise.h"
 #include "fabric/connection.h"
 #include "memory/route_choice.h"
 
@@ -47,10 +46,7 @@ int run(const RunOptions& options, char** command) {
   preload(library);
   setenv(fabric::kHostVariable, location.root_of(options.host).c_str(), 1);
   setenv(memory::kRouteVariable, options.memory.c_str(), 1);
-  execvp(command[0], command);
-  const int error = errno;
-  fmt::print(stderr, "verbatim: cannot run {}: {}\n", command[0], std::strerror(error));
-  return error == ENOENT ? kNotFound : kCannotExecute;
+  return become(command);
 }
 
 }  // namespace verbatim::cli
