@@ -53,9 +53,14 @@ struct Schedule::Thread {
   Task task;
   Task meanwhile;
   uint64_t steps_left;
+  bool has_stopped = false;
   uint64_t asleep_until = 0;
   bool ended = false;
   ucontext_t context{};
+
+  void stop_once() {
+    if (meanwhile && !std::exchange(has_stopped, true)) meanwhile();
+  }
 };
 
 Schedule::Schedule(uint64_t seed) : random_(seed), switch_odds_(1U << below(4)) {}
@@ -75,7 +80,7 @@ void Schedule::enter() {
   arrive(nullptr);
   Thread& self = *active->running_;
   self.task();
-  if (self.meanwhile) std::exchange(self.meanwhile, {})();
+  self.stop_once();
   active->die();
 }
 
@@ -90,7 +95,7 @@ void Schedule::step() {
   Thread& self = *running_;
   ++steps_;
   virtual_time += kStepTime;
-  if (self.steps_left-- == 0 && self.meanwhile) std::exchange(self.meanwhile, {})();
+  if (self.steps_left-- == 0) self.stop_once();
   // Many races need one thread to stand still while others go a long way.
   if (one_in(24)) {
     self.asleep_until = steps_ + below(80);
