@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -67,6 +68,22 @@ TEST(WhilePagesMove, AnotherThreadsReadIntoThemSucceeds) {
   expect_only_naive_harms(Moves::kYes, scenario, write_protect_and_remap);
 }
 
+TEST(WhilePagesMove, AnotherThreadsMadviseStillZeroesThem) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages(2 * kPage);
+    bool always_zero = true;
+    Repeater adviser([&] {
+      pages.word(kPage) = 1;
+      always_zero &=
+          madvise(pages.data() + kPage, kPage, MADV_DONTNEED) == 0 && pages.word(kPage) == 0;
+      usleep(10);
+    });
+    share_repeatedly(share, pages, adviser);
+    adviser.stop();
+    return always_zero;
+  });
+}
+
 /// Adds to the first word of its parent's pages as MPI's single-copy transports would reach it.
 void add_from_outside(const Channel& parent, const Pages& pages) {
   uint64_t added = 0;
@@ -98,6 +115,17 @@ TEST(WhilePagesMove, AnotherProcessLosesNoCrossMemoryWrite) {
     }
     peer.meet();
     return peer.receive<bool>();
+  });
+}
+
+TEST(CrossMemoryCopy, ThatLastsPutsOffAMove) {
+  expect_harmless(Moves::kNever, [](const Share& share) {
+    const Pages pages(kPage);
+    // What a process that was stopped inside process_vm_writev() holds.
+    const int lock = open("/proc/self/maps", O_RDONLY);
+    must(flock(lock, LOCK_SH));
+    const auto shared = share(pages.data(), kPage);
+    return close(lock) == 0;
   });
 }
 

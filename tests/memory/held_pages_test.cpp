@@ -103,6 +103,19 @@ TEST_F(PinnedPages, StayWithTheParentOfAFork) {
   });
 }
 
+/// Its direct reads pin pages while they last, and only a mapping shows that it is in use.
+TEST(LinuxAio, KeepsPagesFromMoving) {
+  const auto start = [] {
+    uint64_t context = 0;
+    return syscall(SYS_io_setup, 1, &context) == 0;
+  };
+  if (!holds_in_child(start)) GTEST_SKIP() << "Linux AIO is not allowed here";
+  expect_harmless(Moves::kNever, [&](const Share& share) {
+    const Pages pages(kPage);
+    return start() && share(pages.data(), kPage) != nullptr;
+  });
+}
+
 TEST(LockedPages, StayLocked) {
   expect_only_naive_harms(Moves::kNever, [](const Share& share) {
     const Pages pages(kPage);

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "memory/sharing.h"
+#include "os/syscall.h"
 
 namespace {
 std::atomic<void*> hooked_address;
@@ -58,6 +59,17 @@ TEST(Mapping, AForkedChildGetsItsOwnCopy) {
       return status == W_EXITCODE(2, 0) && pages.word() == 1;
     });
   }
+}
+
+TEST(Mapping, AChildMadeWithoutLibcCannotWriteToItsParent) {
+  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(kPage);
+    const auto shared = share(pages.data(), kPage);
+    const auto child = static_cast<pid_t>(os::sys(SYS_fork));
+    // A system call, since a store would crash where the page is missing.
+    if (child == 0) os::sys(SYS_time, pages.data()), _exit(0);
+    return waitpid(child, nullptr, 0) == child && is_intact(pages);
+  });
 }
 
 TEST(Mapping, ReadsAsZeroAfterMadvDontneed) {
@@ -126,6 +138,15 @@ TEST(Mapping, KeepsAProtectionSetWhileRegistered) {
   });
 }
 
+TEST(Mapping, StaysExecutable) {
+  expect_only_naive_harms(Moves::kNever, [](const Share& share) {
+    const Pages pages = filled_pages(kPage);
+    must(mprotect(pages.data(), kPage, kReadWrite | PROT_EXEC));
+    const auto shared = share(pages.data(), kPage);
+    return mapping_at(pages.data()).find(" rwx") != std::string::npos;
+  });
+}
+
 TEST(Mapping, HooksOnMmapAndMunmapSeeNothing) {
   expect_only_naive_harms(Moves::kYes, [](const Share& share) {
     const Pages pages = filled_pages(kPage);
@@ -162,6 +183,17 @@ TEST(Mapping, GrowsByRealloc) {
     free(block);
     free(neighbour);
     return intact;
+  });
+}
+
+TEST(Mapping, IsPrivateAgainWhereverAnUnseenMremapTookIt) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    static const Pages pages = filled_pages(kPage);
+    const Pages target(kPage);
+    auto shared = share(pages.data(), kPage);
+    os::sys(SYS_mremap, pages.data(), kPage, kPage, MREMAP_MAYMOVE | MREMAP_FIXED, target.data());
+    shared.reset();
+    return is_intact(target) && mapping_at(target.data()).find(" rw-p ") != std::string::npos;
   });
 }
 
@@ -216,6 +248,27 @@ TEST(Stack, TheMainOneNeverMoves) {
   expect_only_naive_harms(Moves::kNever, survives_sharing_its_stack);
 }
 
+void run_as_coroutine(const Pages& stack, const std::function<void()>& body) {
+  static const std::function<void()>* running;
+  running = &body;
+  ucontext_t caller{};
+  ucontext_t coroutine{};
+  getcontext(&coroutine);
+  coroutine.uc_stack = {.ss_sp = stack.data(), .ss_size = stack.size()};
+  coroutine.uc_link = &caller;
+  makecontext(
+      &coroutine, [] { (*running)(); }, 0);
+  must(swapcontext(&caller, &coroutine));
+}
+
+TEST(Stack, TheMainOneStaysWhileACoroutineRuns) {
+  expect_harmless(Moves::kNever, [](const Share& share) {
+    uint64_t word = 1;
+    run_as_coroutine(Pages(64 * kPage), [&] { share(&word, sizeof word); });
+    return word == 1;
+  });
+}
+
 TEST(Stack, AThreadsOwnNeverMoves) {
   expect_only_naive_harms(Moves::kNever, [](const Share& share) {
     bool survived = false;
@@ -251,31 +304,28 @@ TEST(Stack, TheMappingNextToOneMoves) {
 TEST(Stack, ACoroutineMayDeregisterThePagesItRunsOn) {
   expect_only_naive_harms(Moves::kYes, [](const Share& share) {
     const Pages stack(64 * kPage);
-    static std::shared_ptr<void> shared;
-    shared = share(stack.data(), stack.size());
-    ucontext_t caller{};
-    ucontext_t coroutine{};
-    getcontext(&coroutine);
-    coroutine.uc_stack = {.ss_sp = stack.data(), .ss_size = stack.size()};
-    coroutine.uc_link = &caller;
-    makecontext(
-        &coroutine, [] { shared.reset(); }, 0);
-    return swapcontext(&caller, &coroutine) == 0 && !is_moved(stack.data());
+    auto shared = share(stack.data(), stack.size());
+    run_as_coroutine(stack, [&] { shared.reset(); });
+    return !is_moved(stack.data());
   });
 }
 
 TEST(Deregistration, LeavesOneMappingAsItWas) {
-  expect_only_naive_harms(Moves::kYes, [](const Share& share) {
-    const Pages pages = filled_pages(16 * kPage);
-    // Different advice keeps it from merging with the mappings around it.
-    must(madvise(pages.data(), pages.size(), MADV_SEQUENTIAL));
-    const std::string before = mapping_at(pages.data());
-    std::array shared{share(pages.data() + kPage, 5 * kPage),
-                      share(pages.data() + 3 * kPage, 9 * kPage),
-                      share(pages.data() + 4 * kPage + 1, 1)};
-    for (auto& one : shared) one.reset();
-    return mapping_at(pages.data()) == before && is_intact(pages);
-  });
+  for (const size_t touched : {size_t{0}, 16 * kPage}) {
+    expect_only_naive_harms(Moves::kYes, [&](const Share& share) {
+      // A guard page on each side keeps it apart from the mappings around it.
+      const Pages room(18 * kPage);
+      uint8_t* pages = room.data() + kPage;
+      must(mprotect(room.data(), room.size(), PROT_NONE));
+      must(mprotect(pages, 16 * kPage, kReadWrite));
+      room.write(kPage, pattern(touched));
+      const std::string before = mapping_at(pages);
+      std::array shared{share(pages + kPage, 5 * kPage), share(pages + 3 * kPage, 9 * kPage),
+                        share(pages + 4 * kPage + 1, 1)};
+      for (auto& one : shared) one.reset();
+      return mapping_at(pages) == before && room.read(kPage, touched) == pattern(touched);
+    });
+  }
 }
 
 TEST(Deregistration, LeavesNoMappingDescriptorOrMemoryBehind) {

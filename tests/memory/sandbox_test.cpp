@@ -6,6 +6,8 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <cstring>
+
 #include "memory/sharing.h"
 
 namespace verbatim::test {
@@ -47,20 +49,26 @@ TEST(WithoutPtrace, SeveralThreadsUseTheKernelRoute) {
 TEST(WithoutPtrace, PagesComeBackWithNoStoreLost) {
   expect_only_naive_harms(Moves::kYes, [](const Share& share) {
     forbid_ptrace();
-    const Pages pages(64 * kPage);
+    // Each piece takes a while to copy, and its first word is copied first.
+    constexpr size_t kPiece = 256 * kPage;
+    const Pages pages(16 * kPiece);
+    std::memset(pages.data(), 0, pages.size());
+    const auto for_each_piece = [&](const auto& visit) {
+      for (size_t offset = 0; offset < pages.size(); offset += kPiece) visit(offset);
+    };
     std::vector<std::shared_ptr<void>> shared;
-    for (size_t page = 0; page < 64; page += 4) {
-      shared.push_back(share(pages.data() + page * kPage, 4 * kPage));
-    }
+    for_each_piece([&](size_t at) { shared.push_back(share(pages.data() + at, kPiece)); });
     Repeater adder([&] {
-      for (size_t page = 0; page < 64; ++page) ++std::atomic_ref(pages.word(page * kPage));
+      for_each_piece([&](size_t at) { ++std::atomic_ref(pages.word(at)); });
+      // A thread that wakes gets a turn even on a busy machine.
+      usleep(50);
     });
     for (; !shared.empty(); shared.pop_back()) adder.await_step();
     const uint64_t added = adder.stop();
-    for (size_t page = 0; page < 64; ++page) {
-      if (pages.word(page * kPage) != added || is_moved(pages.data() + page * kPage)) return false;
-    }
-    return madvise(pages.data(), kPage, MADV_DONTNEED) == 0 && pages.word() == 0;
+    bool exact = true;
+    for_each_piece(
+        [&](size_t at) { exact &= pages.word(at) == added && !is_moved(pages.data() + at); });
+    return exact && madvise(pages.data(), kPage, MADV_DONTNEED) == 0 && pages.word() == 0;
   });
 }
 
