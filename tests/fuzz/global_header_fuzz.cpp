@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto bytes = value_from<GlobalHeaderBytes>(data, size);
   for (const LinkLayer link : {LinkLayer::kInfiniBand, LinkLayer::kRoce}) {
     std::optional<GlobalHeader> header = GlobalHeader::decode(link, bytes);
-    check(header || bytes[0] >> 4 != std::byte{6}, "every version 6 header decodes");
+    check(header || (bytes[0] >> 4) != std::byte{6}, "every version 6 header decodes");
     if (!header) continue;
     if (link == LinkLayer::kRoce && header->destination.is_ipv4()) {
       // This is sent as IPv4, which has room for neither of these.

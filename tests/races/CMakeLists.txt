@@ -18,6 +18,8 @@ target_link_libraries(races PRIVATE race_schedule)
 set_target_properties(race_schedule races PROPERTIES UNITY_BUILD ON)
 add_test(NAME races COMMAND races)
 set_tests_properties(races PROPERTIES TIMEOUT 300)
+add_custom_target(races_soak COMMAND ${CMAKE_COMMAND} -E env TEST_SOAK=1 $<TARGET_FILE:races>
+  DEPENDS races USES_TERMINAL)
 
 # add_mutant(<name> <file of src/> <failure> <source>...)
 # Builds races on a copy of one file that mutate.cmake has patched. They must then fail.
