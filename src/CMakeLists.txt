@@ -50,7 +50,7 @@ target_link_libraries(verbatim PRIVATE verbatim_broker CLI11::CLI11 fmt::fmt)
 target_compile_definitions(verbatim PRIVATE
   VERBATIM_VERSION="${PROJECT_VERSION}" VERBATIM_LIBRARY="${library}")
 set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(verbatim PRIVATE -O0)
 
 # Builds whose shared layouts or protocols may differ get different ids, and refuse each other.
 file(GLOB shared_sources CONFIGURE_DEPENDS ib/* fabric/* nic/* link/*)

@@ -59,8 +59,8 @@ bool CmSorter::deliver(fabric::ProcessId process, const subnet::Arrival& arrival
 bool CmSorter::find_listener(const subnet::Arrival& request) {
   const MadAddress& peer = request.packet.peer;
   const auto target = cm::Target::of(request.packet.mad);
-  const fabric::HostId asker =
-      subnet_.route(peer.lid, peer.global ? std::optional(peer.header.destination) : std::nullopt);
+  const fabric::HostId asker = subnet_.host_at(
+      peer.lid, peer.global ? std::optional(peer.header.destination) : std::nullopt);
   const std::optional<Member> listener = ports_.listener_for(target, request.host, asker);
   if (!listener) return false;
   if (listener->host == request.host) return deliver(listener->process, request);

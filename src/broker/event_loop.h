@@ -49,6 +49,7 @@ class EventLoop {
 
   void run();
   void stop() { stopped_ = true; }
+  bool stopped() const { return stopped_; }
 
  private:
   void run_timers();

@@ -1,15 +1,13 @@
 #include "broker/live_fabric.h"
 
-#include <filesystem>
 #include <random>
 
-#include "broker/sysfs.h"
+#include "broker/traffic.h"
 
 namespace verbatim::broker {
 namespace {
 
 using namespace std::chrono_literals;
-using fabric::AtomicLevel;
 using fabric::Handle;
 using fabric::ProcessId;
 
@@ -24,46 +22,22 @@ nic::HostMemory& initialise(const os::Mapping& mapping, LinkLayer link) {
 }  // namespace
 
 LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer link)
-    : location_(std::move(location)),
-      file_(os::create_memory_file("verbatim-fabric", sizeof(nic::HostMemory))),
+    : file_(os::create_memory_file("verbatim-fabric", sizeof(nic::HostMemory))),
       mapping_(os::Mapping::of_file(file_.get(), {0, sizeof(nic::HostMemory)})),
       memory_(initialise(mapping_, link)),
       descriptors_(loop),
       domains_(memory_),
       mads_(loop, memory_.subnet),
+      keeper_(loop, std::move(location), memory_, mads_, descriptors_),
       cm_(loop, mads_, memory_.subnet, memory_.processes),
-      mad_clients_(mads_, memory_.processes, [](fabric::HostId /*host*/, bool /*present*/) {}),
+      mad_clients_(
+          mads_, memory_.processes,
+          [this](fabric::HostId host, bool present) { keeper_.note_manager(host, present); }),
       nic_(memory_, add_process(), *this),
       reader_(*memory_.coherence.add_reader(nic_.self)),
       watcher_(loop, nic_, reader_),
       departure_timer_(loop, [this] { advance_departures(); }) {
   mads_.add(mad_clients_);
-}
-
-LiveFabric::~LiveFabric() {
-  std::error_code ignored;
-  for (const auto& [name, id] : hosts_)
-    std::filesystem::remove_all(location_.root_of(name), ignored);
-}
-
-void LiveFabric::serve(const fabric::Join& request, Member& /*member*/, Exchange& exchange) {
-  fabric::Subnet& subnet = memory_.subnet;
-  if (request.link.value_or(subnet.link) != subnet.link) {
-    fail(EBUSY, std::string("the fabric is running with --link ") +
-                    (subnet.link == LinkLayer::kRoce ? "roce" : "ib") +
-                    "; end its programs or choose another --fabric");
-  }
-  const std::string name = request.host.data();
-  if (!hosts_.contains(name)) {
-    const fabric::HostId id = subnet.add_host(request.atomics.value_or(AtomicLevel::kGlobal));
-    write_sysfs(location_.root_of(name), subnet, id, name);
-    hosts_[name] = id;
-  }
-  const AtomicLevel level = subnet[exchange.reply.host = hosts_[name]].atomics;
-  if (request.atomics.value_or(level) != level) {
-    fail(EBUSY, "host " + name + " is running with --atomics " +
-                    (level == AtomicLevel::kHca ? "hca" : "global") + "; choose another --host");
-  }
 }
 
 ProcessId LiveFabric::add_process() {
@@ -80,10 +54,10 @@ ProcessId LiveFabric::add_process() {
 }
 
 void LiveFabric::serve(const fabric::Attach& request, Member& member, Exchange& exchange) {
-  const auto host = hosts_.find(request.host.data());
-  require(host != hosts_.end(), "the fabric has no such host", ENODEV);
+  const fabric::HostId host = keeper_.host_in(request.folder.data());
   require(member.process == ProcessId{}, "the process has attached already");
-  member = {add_process(), host->second};
+  member = {add_process(), host};
+  keeper_.add(member);
   exchange.reply.process = member.process;
   exchange.reply.host = member.host;
   exchange.to_pass = file_.get();
@@ -119,13 +93,9 @@ void LiveFabric::serve(const fabric::PostEvent& request, Member& /*member*/,
   descriptors_.post(request);
 }
 
-void LiveFabric::serve(const fabric::SetMembership& request, Member& /*member*/,
+void LiveFabric::serve(const fabric::CollectTraffic& /*request*/, Member& /*member*/,
                        Exchange& /*exchange*/) {
-  if (request.member) {
-    memory_.subnet.join(request.gid, request.lid, request.qp);
-  } else {
-    memory_.subnet.leave(request.gid, request.lid, request.qp);
-  }
+  collect_traffic(nic_, reader_);
 }
 
 void LiveFabric::serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange) {
@@ -176,6 +146,8 @@ void LiveFabric::serve(const fabric::ReleasePort& request, Member& member, Excha
 void LiveFabric::remove(const Member& member) {
   if (member.process == ProcessId{}) return;
   mads_.close_line(member.process);
+  keeper_.remove(member);
+  collect_traffic(nic_, reader_, member.process);
   departures_.try_emplace(member.process, nic_, reader_, watcher_, file_.get(), member.process);
   departure_nap_ = 100us;
   advance_departures();

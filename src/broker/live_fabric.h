@@ -6,6 +6,7 @@
 #include "broker/departure.h"
 #include "broker/descriptor_store.h"
 #include "broker/mad_registry.h"
+#include "broker/subnet_keeper.h"
 #include "broker/xrc_domains.h"
 #include "fabric/location.h"
 
@@ -16,17 +17,19 @@ class LiveFabric : nic::BrokerPort {
  public:
   LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer link);
   LiveFabric(const LiveFabric&) = delete;
-  ~LiveFabric() override;
 
   /// Each of these throws its refusal.
-  void serve(const fabric::Join& request, Member& member, Exchange& exchange);
+  template <class Request>
+  void serve(const Request& request, Member& member, Exchange& exchange) {
+    keeper_.serve(request, member, exchange);
+  }
+  void serve(const fabric::CollectTraffic& request, Member& member, Exchange& exchange);
   void serve(const fabric::Attach& request, Member& member, Exchange& exchange);
   void serve(const fabric::Offer& request, Member& member, Exchange& exchange);
   void serve(const fabric::Withdraw& request, Member& member, Exchange& exchange);
   void serve(const fabric::Fetch& request, Member& member, Exchange& exchange);
   void serve(const fabric::Watch& request, Member& member, Exchange& exchange);
   void serve(const fabric::PostEvent& request, Member& member, Exchange& exchange);
-  void serve(const fabric::SetMembership& request, Member& member, Exchange& exchange);
   void serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange);
   void serve(const fabric::CloseDomain& request, Member& member, Exchange& exchange);
   void serve(const fabric::OpenMadLine& request, Member& member, Exchange& exchange);
@@ -36,6 +39,8 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::BindPort& request, Member& member, Exchange& exchange);
   void serve(const fabric::ListenOnPort& request, Member& member, Exchange& exchange);
   void serve(const fabric::ReleasePort& request, Member& member, Exchange& exchange);
+
+  SubnetKeeper& keeper() { return keeper_; }
 
   /// Call this when a member's connection has ended.
   void remove(const Member& member);
@@ -50,16 +55,15 @@ class LiveFabric : nic::BrokerPort {
   bool is_this_process() const override { return true; }
   void post_later(const fabric::PostEvent& event) override { descriptors_.post(event); }
 
-  fabric::Location location_;
   os::Fd file_;
   os::Mapping mapping_;
   nic::HostMemory& memory_;
-  std::map<std::string, fabric::HostId> hosts_;
   uint32_t last_process_ = 0;
 
   DescriptorStore descriptors_;
   XrcDomains domains_;
   MadExchange mads_;
+  SubnetKeeper keeper_;
   CmSorter cm_;
   MadRegistry mad_clients_;
   nic::Nic nic_;

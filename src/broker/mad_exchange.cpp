@@ -77,7 +77,7 @@ bool MadExchange::deliver(fabric::ProcessId process, const subnet::Arrival& arri
   return true;
 }
 
-void MadExchange::send(fabric::HostId from, const MadPacket& packet) {
+void MadExchange::send(fabric::PortId from, const MadPacket& packet) {
   if (const auto arrival = subnet::carry(subnet_, from, packet)) {
     own_.push_back(*arrival);
     own_timer_.set_after({});

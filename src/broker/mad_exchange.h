@@ -38,7 +38,8 @@ class MadExchange {
   /// Returns false if the process has no line, or is not on that host.
   bool deliver(fabric::ProcessId process, const subnet::Arrival& arrival);
   /// Sends through the subnet on a host's behalf. Sorters see it after the caller has returned.
-  void send(fabric::HostId from, const MadPacket& packet);
+  void send(fabric::HostId from, const MadPacket& packet) { send(subnet_[from].port, packet); }
+  void send(fabric::PortId from, const MadPacket& packet);
 
  private:
   struct Line {

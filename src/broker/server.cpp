@@ -51,6 +51,7 @@ class Server {
   }
 
   void receive(ClientPlace client) {
+    if (loop_.stopped()) return;
     fabric::RequestMessage message;
     Exchange exchange;
     const long size = os::receive_message(
@@ -90,6 +91,19 @@ class Server {
     users_.add(std::move(exchange.received));
   }
 
+  void serve(const fabric::KeepFabric& request, Member& /*member*/, Exchange& exchange) {
+    require(!fabric_ || !in_use(), "the fabric is running already; `fabric down` ends it", EBUSY);
+    fabric_.emplace(loop_, location_, request.link);
+    fabric_->keeper().set_up(exchange.received, request.external_manager);
+    kept_ = true;
+  }
+
+  /// Its files are gone before the reply, so that its name is free at once.
+  void serve(const fabric::EndFabric& /*request*/, Member& /*member*/, Exchange& /*exchange*/) {
+    const os::Fd nobody_connects = lock_brokers(location_);
+    end();
+  }
+
   void drop(ClientPlace client) {
     if (fabric_) fabric_->remove(client->member);
     clients_.erase(client);
@@ -102,14 +116,17 @@ class Server {
     const auto attached = [](Client& client) {
       return client.member.process != fabric::ProcessId{};
     };
-    return std::any_of(clients_.begin(), clients_.end(), attached) || users_.any();
+    return kept_ || std::any_of(clients_.begin(), clients_.end(), attached) || users_.any();
   }
 
   void end_if_idle() {
-    if (!clients_.empty() || users_.any()) return;
+    if (kept_ || !clients_.empty() || users_.any()) return;
     const os::Fd nobody_connects = lock_brokers(location_);
     accept_all();
-    if (!clients_.empty()) return;
+    if (clients_.empty()) end();
+  }
+
+  void end() {
     fabric_.reset();
     std::filesystem::remove_all(location_.folder);
     loop_.stop();
@@ -122,6 +139,8 @@ class Server {
   Users users_;
   EventLoop::Timer idle_check_;
   std::optional<LiveFabric> fabric_;
+  /// From `verbatim fabric up` on, it does not end with its last user.
+  bool kept_ = false;
   std::list<Client> clients_;
 };
 

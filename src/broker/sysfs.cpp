@@ -60,47 +60,62 @@ std::string grouped(Guid guid) {
   return grouped(std::bit_cast<std::array<uint8_t, 8>>(htobe64(raw(guid))));
 }
 
-void write_address_tables(const Directory& port, const fabric::Host& host, bool roce) {
-  const Directory gids = port / "gids";
-  const Directory types = port / "gid_attrs/types";
-  const Directory net_devices = port / "gid_attrs/ndevs";
-  for (size_t i = 0; i < host.gids().size(); ++i) {
-    const std::string index = std::to_string(i);
-    gids.add(index, grouped(host.gids()[i].bytes));
-    types.add(index, roce ? "RoCE v2" : "IB/RoCE v1");
-    if (roce) net_devices.add(index, fabric::kNetDevice);
-  }
-  const uint32_t places =
-      fabric::gid_table_length(roce ? LinkLayer::kRoce : LinkLayer::kInfiniBand);
-  for (size_t i = host.gids().size(); i < places; ++i)
-    gids.add(std::to_string(i), grouped(Gid{}.bytes));
-  const Directory pkeys = port / "pkeys";
-  for (size_t i = 0; i < host.pkeys().size(); ++i) {
-    pkeys.add(std::to_string(i), "0x" + hex(raw(host.pkeys()[i]), 4));
-  }
-}
+using Files = std::map<std::string, std::string>;
 
-void write_port(const Directory& port, const fabric::Host& host, LinkLayer link) {
-  static_assert(fabric::kLinkWidth == 2 && fabric::kLinkSpeed == 32 && fabric::kPhysicalLinkUp == 5,
-                "the rate and the physical state are spelled out below");
+void add_address_tables(Files& files, const fabric::Host& host, LinkLayer link) {
   const bool roce = link == LinkLayer::kRoce;
-  port.add("state", "4: ACTIVE");
-  port.add("phys_state", "5: LinkUp");
-  port.add("rate", "100 Gb/sec (4X EDR)");
-  port.add("link_layer", roce ? "Ethernet" : "InfiniBand");
-  port.add("cap_mask", "0x" + hex(fabric::port_capabilities(link), 8));
-  port.add("lid", "0x" + hex(raw(host.lid)));
-  port.add("lid_mask_count", "0");
-  port.add("sm_lid", "0x" + hex(raw(fabric::manager_lid(link))));
-  port.add("sm_sl", "0");
-  write_address_tables(port, host, roce);
+  for (size_t i = 0; i < fabric::gid_table_length(link); ++i) {
+    const std::string index = std::to_string(i);
+    const bool used = i < host.gids().size();
+    files["gids/" + index] = grouped((used ? host.gids()[i] : Gid{}).bytes);
+    if (used) files["gid_attrs/types/" + index] = roce ? "RoCE v2" : "IB/RoCE v1";
+    if (used && roce) files["gid_attrs/ndevs/" + index] = fabric::kNetDevice;
+  }
+  for (size_t i = 0; i < host.pkeys().size(); ++i) {
+    files["pkeys/" + std::to_string(i)] = "0x" + hex(raw(host.pkeys()[i]), 4);
+  }
 }
 
-void write_adapter(const Directory& adapter, const fabric::Host& host, std::string_view name) {
+std::string rate_text(LinkRate rate) {
+  return std::to_string(rate.total() / 10) + (rate.total() % 10 != 0 ? ".5" : "") + " Gb/sec (" +
+         std::to_string(rate.width().lanes) + "X " + std::string(rate.speed().name) + ")";
+}
+
+Files port_files(const fabric::Subnet& subnet, fabric::HostId host) {
+  constexpr std::array kStates{"", "1: DOWN", "2: INIT", "3: ARMED", "4: ACTIVE"};
+  constexpr std::array kPhysicalStates{"", "", "2: Polling", "3: Disabled", "", "5: LinkUp"};
+  const ibv_port_attr port = fabric::port_attributes(subnet, host);
+  Files files{{"state", kStates.at(port.state)},
+              {"phys_state", kPhysicalStates.at(port.phys_state)},
+              {"rate", rate_text(subnet.port_of(host).rate)},
+              {"link_layer", subnet.link == LinkLayer::kRoce ? "Ethernet" : "InfiniBand"},
+              {"cap_mask", "0x" + hex(port.port_cap_flags, 8)},
+              {"lid", "0x" + hex(port.lid)},
+              {"lid_mask_count", std::to_string(port.lmc)},
+              {"sm_lid", "0x" + hex(port.sm_lid)},
+              {"sm_sl", std::to_string(port.sm_sl)}};
+  add_address_tables(files, subnet[host], subnet.link);
+  return files;
+}
+
+fs::path adapter_folder(const fs::path& root) {
+  return root / "sys/class/infiniband" / fabric::kDeviceName;
+}
+
+fs::path port_folder(const fs::path& root) {
+  return adapter_folder(root) / "ports" / std::to_string(limits::kPort);
+}
+
+void write_port(const Directory& port, const Files& files) {
+  for (const char* folder : {"gids", "gid_attrs/types", "gid_attrs/ndevs", "pkeys"}) port / folder;
+  for (const auto& [name, value] : files) port.add(name, value);
+}
+
+void write_adapter(const Directory& adapter, const fabric::Node& node) {
   adapter.add("node_type", "1: CA");
-  adapter.add("node_desc", std::string(name) + " " + fabric::kDeviceName);
-  adapter.add("node_guid", grouped(host.guid));
-  adapter.add("sys_image_guid", grouped(host.guid));
+  adapter.add("node_desc", std::string(node.name()));
+  adapter.add("node_guid", grouped(node.guid));
+  adapter.add("sys_image_guid", grouped(node.system_guid));
   adapter.add("fw_ver", fabric::kFirmwareVersion);
   adapter.add("hw_rev", "0x" + hex(fabric::kHardwareVersion));
   adapter.add("hca_type", "Verbatim");
@@ -143,15 +158,34 @@ void write_management_nodes(const Directory& root, LinkLayer link) {
 
 }  // namespace
 
-void write_sysfs(const fs::path& root, const fabric::Subnet& subnet, fabric::HostId host,
-                 std::string_view name) {
-  const Directory top(root);
-  const Directory adapter = top / "sys/class/infiniband" / fabric::kDeviceName;
-  write_adapter(adapter, subnet[host], name);
-  write_port(adapter / "ports" / std::to_string(limits::kPort), subnet[host], subnet.link);
+Sysfs::Sysfs(fs::path root, const fabric::Subnet& subnet, fabric::HostId host)
+    : root_(std::move(root)), subnet_(subnet), host_(host), port_files_(port_files(subnet, host)) {
+  // An earlier attempt may have failed part-way.
+  fs::remove_all(root_);
+  const Directory top(root_);
+  const Directory adapter(adapter_folder(root_));
+  write_adapter(adapter, subnet.node_of(subnet[host].port));
+  write_port(Directory(port_folder(root_)), port_files_);
   write_parent_device(adapter / "device");
   write_verbs_node(top);
   write_management_nodes(top, subnet.link);
+}
+
+Sysfs::~Sysfs() {
+  std::error_code ignored;
+  fs::remove_all(root_, ignored);
+}
+
+void Sysfs::refresh() try {
+  for (auto& [name, value] : port_files(subnet_, host_)) {
+    if (port_files_[name] == value) continue;
+    fs::remove(root_ / "next");
+    Directory(root_).add("next", value);
+    fs::rename(root_ / "next", port_folder(root_) / name);
+    port_files_[name] = std::move(value);
+  }
+} catch (const std::exception&) {
+  // The disk is full, which is no reason to end the fabric. The next change tries again.
 }
 
 }  // namespace verbatim::broker

@@ -1,13 +1,28 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "fabric/subnet.h"
 
 namespace verbatim::broker {
 
-/// Writes, under `root`, the files that the kernel would show for one adapter in /sys and /dev.
-void write_sysfs(const std::filesystem::path& root, const fabric::Subnet& subnet,
-                 fabric::HostId host, std::string_view name);
+/// The files that the kernel would show for one adapter in /sys and /dev, under a folder of ours.
+class Sysfs {
+ public:
+  Sysfs(std::filesystem::path root, const fabric::Subnet& subnet, fabric::HostId host);
+  Sysfs(const Sysfs&) = delete;
+  ~Sysfs();
+
+  const std::filesystem::path& root() const { return root_; }
+  /// Replaces those of the port's files that are out of date. A reader never sees half of one.
+  void refresh();
+
+ private:
+  std::filesystem::path root_;
+  const fabric::Subnet& subnet_;
+  fabric::HostId host_;
+  std::map<std::string, std::string> port_files_;
+};
 
 }  // namespace verbatim::broker

@@ -16,6 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kBrokerCommand = "broker";
 constexpr const char* kRuntimeVariable = "VERBATIM_RUNTIME_DIR";
 
 void make_private_folder(const std::string& path) {
@@ -54,6 +55,18 @@ void start_broker(const fabric::Location& location, const os::Fd& listener) {
 }
 
 }  // namespace
+
+void add_broker_command(CommandLine& line) {
+  const auto location = std::make_shared<fabric::Location>();
+  CLI::App& command = *line.app.add_subcommand(kBrokerCommand)->group("");
+  command.add_option("folder", location->folder)->required();
+  command.callback([&line, location] {
+    line.action = [location] {
+      broker::serve(*location, os::Fd(STDIN_FILENO));
+      return EXIT_SUCCESS;
+    };
+  });
+}
 
 fabric::Location locate_fabric(const std::string& name) {
   const char* chosen = std::getenv(kRuntimeVariable);

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cli/command.h"
 #include "fabric/location.h"
 #include "os/fd.h"
 
@@ -9,7 +10,7 @@
 namespace verbatim::cli {
 
 /// The hidden command that a broker runs as. Its standard input is the listening socket.
-inline constexpr const char* kBrokerCommand = "broker";
+void add_broker_command(CommandLine& line);
 
 /// Creates this user's runtime folder if need be, and refuses one that others could tamper with.
 fabric::Location locate_fabric(const std::string& name);

@@ -14,6 +14,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+struct RunOptions {
+  std::string fabric = "default";
+  /// Left out, these follow a fabric or host that is running already.
+  std::string host;
+  std::optional<LinkLayer> link;
+  std::optional<fabric::AtomicLevel> atomics;
+  std::string memory = "auto";
+};
+
 std::string find_library() {
   std::string path = fs::canonical("/proc/self/exe").parent_path().parent_path() / VERBATIM_LIBRARY;
   if (!fs::exists(path)) fail(ENOENT, path + " is missing");
@@ -31,22 +40,77 @@ void preload(const std::string& library) {
   setenv("LD_PRELOAD", list.c_str(), 1);
 }
 
-void join(const fabric::Location& location, const RunOptions& options) {
+/// Returns the name of the host's folder.
+std::string join(const fabric::Location& location, const RunOptions& options) {
   const os::Fd self(checked(os::sys(SYS_pidfd_open, getpid(), 0), "open a pidfd"));
-  fabric::Connection(connect_or_start(location))
-      .ask(fabric::Join{fabric::to_name(options.host), options.link, options.atomics}, self.get());
+  return fabric::Connection(connect_or_start(location))
+      .ask(fabric::Join{fabric::to_name(options.host), options.link, options.atomics}, self.get())
+      .reply.folder.data();
+}
+
+/// `command` ends in a null pointer. Returns an exit status if it cannot be started.
+int run(const RunOptions& options, char** command) {
+  const std::string library = find_library();
+  const fabric::Location location = locate_fabric(options.fabric);
+  const std::string host = join(location, options);
+  preload(library);
+  setenv(fabric::kHostVariable, location.root_of(host).c_str(), 1);
+  setenv(memory::kRouteVariable, options.memory.c_str(), 1);
+  return become(command);
+}
+
+/// Only the fabric knows whether it takes descriptions, or plain names alone.
+std::string fault_in_host(const std::string& name) {
+  const bool may_describe = !name.empty() && name.size() <= fabric::kMaxNameLength &&
+                            name[0] != '.' &&
+                            (name.find('/') == name.npos || name.find(' ') != name.npos);
+  return may_describe ? "" : fault_in_name(name);
+}
+
+void add_run_options(CLI::App& command, RunOptions& options) {
+  command.add_option("--fabric", options.fabric, "Programs meet only on the same fabric")
+      ->check(fault_in_name)
+      ->type_name("NAME")
+      ->capture_default_str();
+  command
+      .add_option("--host", options.host,
+                  "Each host has an adapter of its own; in a topology, a description or a GUID")
+      ->check(fault_in_host)
+      ->type_name("NAME");
+  add_link_option(command, options.link);
+  add_choice(command, "--atomics", options.atomics,
+             {{"hca", fabric::AtomicLevel::kHca}, {"global", fabric::AtomicLevel::kGlobal}},
+             "What atomics are serialised with; a new host's default is global");
+  command.add_option("--memory", options.memory, "How peers reach registered memory")
+      ->check(CLI::IsMember({"auto", "shared", "kernel"}))
+      ->type_name("")
+      ->capture_default_str();
+}
+
+/// The command starts after "--", or at the first word that is not an option.
+char** find_command(const CommandLine& line, const std::vector<std::string>& unparsed) {
+  if (!unparsed.empty() && unparsed[0].starts_with('-')) {
+    throw CLI::ValidationError("run has no option " + unparsed[0]);
+  }
+  const size_t start = unparsed.empty() ? line.separator + 1 : line.separator - unparsed.size();
+  if (start >= line.arguments.size()) {
+    throw CLI::ValidationError("nothing to run; try `verbatim run -- ibv_devinfo`");
+  }
+  return &line.arguments[start];
 }
 
 }  // namespace
 
-int run(const RunOptions& options, char** command) {
-  const std::string library = find_library();
-  const fabric::Location location = locate_fabric(options.fabric);
-  join(location, options);
-  preload(library);
-  setenv(fabric::kHostVariable, location.root_of(options.host).c_str(), 1);
-  setenv(memory::kRouteVariable, options.memory.c_str(), 1);
-  return become(command);
+void add_run_command(CommandLine& line) {
+  const auto options = std::make_shared<RunOptions>();
+  CLI::App& command =
+      *line.app.add_subcommand("run", "Run a command with an RDMA device: run [OPTIONS] -- CMD...");
+  command.prefix_command();
+  add_run_options(command, *options);
+  command.callback([&line, &command, options] {
+    char** words = find_command(line, command.remaining());
+    line.action = [options, words] { return run(*options, words); };
+  });
 }
 
 }  // namespace verbatim::cli

@@ -9,6 +9,7 @@ nic::Path resolve_path(const Driver& driver, const ibv_ah_attr& address) {
   const bool roce = driver.link() == LinkLayer::kRoce;
   nic::Path path{};
   path.lid = Lid{address.dlid};
+  path.path_bits = address.src_path_bits;
   path.service_level = address.sl & 0xf;
   path.global = address.is_global != 0;
   require(path.global || !roce, "a RoCE address needs is_global and a GID");
@@ -20,7 +21,7 @@ nic::Path resolve_path(const Driver& driver, const ibv_ah_attr& address) {
                    *destination, route.flow_label, route.traffic_class, route.hop_limit};
   }
   path.multicast = path.global && destination->is_multicast() && (roce || is_multicast(path.lid));
-  path.destination = driver.memory().subnet.route(path.lid, destination);
+  if (roce) path.lid = path.multicast ? Lid{kFirstMulticastLid} : fabric::roce_lid(*destination);
   return path;
 }
 

@@ -4,7 +4,7 @@
 
 namespace verbatim::driver {
 
-/// Checks an address vector and finds where it leads. One that leads nowhere is no error, as on
+/// Checks an address vector. One that leads nowhere is no error, as on
 /// hardware: its traffic is lost.
 nic::Path resolve_path(const Driver& driver, const ibv_ah_attr& address);
 

@@ -89,7 +89,7 @@ void Agent::run() {
     if (stopping_) return;
     if (broker.revents != 0) {
       // The broker has died, or the program has closed our descriptors and may reuse their numbers.
-      if ((broker.revents & POLLNVAL) == 0) driver_.report_broker_gone();
+      if ((broker.revents & POLLNVAL) == 0) driver_.announce(IBV_EVENT_DEVICE_FATAL);
       for (pollfd& wait : waits) wait.fd = -1;
       continue;
     }
@@ -110,6 +110,8 @@ void Agent::serve(fabric::Event task) {
   try {
     if (task.type == raw(nic::AgentTask::kRunAtomic)) {
       run_atomic(QpNumber{task.subject});
+    } else if (task.type == raw(nic::AgentTask::kPortEvent)) {
+      driver_.announce(ibv_event_type(task.subject));
     } else if (task.type == raw(nic::AgentTask::kShareRegion) &&
                !driver_.pages().share(nic::ContextId{task.subject})) {
       driver_.defer_sharing();

@@ -23,10 +23,11 @@ constexpr uint32_t kPagedReliable =
 /// Timestamps count nanoseconds.
 constexpr uint64_t kClockKilohertz = 1'000'000;
 
-ibv_device_attr classic_attributes(const fabric::Host& host) {
+ibv_device_attr classic_attributes(const fabric::Host& host, const fabric::Node& node) {
   ibv_device_attr device{};
   std::string_view(fabric::kFirmwareVersion).copy(device.fw_ver, sizeof device.fw_ver - 1);
-  device.node_guid = device.sys_image_guid = htobe64(raw(host.guid));
+  device.node_guid = htobe64(raw(node.guid));
+  device.sys_image_guid = htobe64(raw(node.system_guid));
   device.max_mr_size = limits::kAddressEnd;
   device.page_size_cap = ~(os::kPageBytes - 1);
   device.vendor_id = fabric::kVendorId;
@@ -59,7 +60,8 @@ ibv_device_attr classic_attributes(const fabric::Host& host) {
 
 ibv_device_attr_ex device_attributes(const Driver& driver) {
   ibv_device_attr_ex device{};
-  device.orig_attr = classic_attributes(driver.host());
+  device.orig_attr =
+      classic_attributes(driver.host(), driver.memory().subnet.node_of(driver.host().port));
   device.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
                      {kPagedReliable, kPagedUnreliable, kPagedMessages}};
   device.xrc_odp_caps = kPagedReliable;
@@ -73,27 +75,7 @@ ibv_device_attr_ex device_attributes(const Driver& driver) {
 
 ibv_port_attr port_attributes(const Driver& driver, uint32_t port) {
   check_port(port);
-  const fabric::Host& host = driver.host();
-  const bool roce = driver.link() == LinkLayer::kRoce;
-  ibv_port_attr attributes{};
-  attributes.state = IBV_PORT_ACTIVE;
-  attributes.max_mtu = attributes.active_mtu = IBV_MTU_4096;
-  attributes.gid_tbl_len = static_cast<int>(fabric::gid_table_length(driver.link()));
-  attributes.port_cap_flags = fabric::port_capabilities(driver.link());
-  attributes.max_msg_sz = limits::kMessageBytes;
-  attributes.bad_pkey_cntr = host.bad_pkeys;
-  attributes.qkey_viol_cntr = host.bad_qkeys;
-  attributes.pkey_tbl_len = host.pkey_count;
-  attributes.lid = raw(host.lid);
-  attributes.sm_lid = roce ? 0 : 1;
-  attributes.max_vl_num = 1;
-  attributes.subnet_timeout = roce ? 0 : 18;
-  attributes.active_width = fabric::kLinkWidth;
-  attributes.active_speed = fabric::kLinkSpeed;
-  attributes.phys_state = fabric::kPhysicalLinkUp;
-  attributes.link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
-  attributes.flags = roce ? IBV_QPF_GRH_REQUIRED : 0;
-  return attributes;
+  return fabric::port_attributes(driver.memory().subnet, driver.host_id());
 }
 
 ibv_gid_entry gid_entry(const Driver& driver, uint32_t port, uint32_t index) {

@@ -112,11 +112,11 @@ void Driver::disown_after_fork() {
   broker_.abandon();
 }
 
-void Driver::report_broker_gone() {
+void Driver::announce(ibv_event_type event) {
   const std::lock_guard no_pages_move(memory::SharedPages::lock());
   Registry::instance().for_each(Kind::kContext, [&](Object& context) {
     if (&context.driver() == this) {
-      static_cast<DeviceContext&>(context).events().post({IBV_EVENT_DEVICE_FATAL, 0});
+      static_cast<DeviceContext&>(context).events().post({event, 0});
     }
   });
 }

@@ -78,7 +78,8 @@ class Driver : nic::BrokerPort {
   void thread_left();
   void main_thread_left() { agent_->main_thread_left(); }
   void defer_sharing() { sharing_deferred_ = true; }
-  void report_broker_gone();
+  /// Raises an event of the device or its port on each context.
+  void announce(ibv_event_type event);
 
  private:
   struct Attachment {

@@ -55,10 +55,9 @@ void write_attributes(const Driver& driver, const ibv_qp_attr& attributes,
   context.access = attributes.qp_access_flags;
   context.mtu_shift = kShiftOf256 + (mtu - IBV_MTU_256);
   context.pkey_index = attributes.pkey_index;
-  context.pkey = driver.host().pkeys()[attributes.pkey_index];
   context.reads_accepted = attributes.max_dest_rd_atomic;
-  context.path = attributes.ah_attr.port_num != 0 ? resolve_path(driver, attributes.ah_attr)
-                                                  : nic::Path{fabric::kNoHost};
+  context.path =
+      attributes.ah_attr.port_num != 0 ? resolve_path(driver, attributes.ah_attr) : nic::Path{};
   context.qkey = QKey{attributes.qkey};
   context.ack_timeout = attributes.timeout;
   context.retries = attributes.retry_cnt;

@@ -184,6 +184,7 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
 void QueuePair::enter(ibv_qp_state state, const ibv_qp_attr& attributes, int mask) {
   attributes_ = state == IBV_QPS_RESET ? ibv_qp_attr{} : attributes;
   write_attributes(driver(), attributes_, published_.context());
+  sends_.block().for_each_flow([](fabric::Flow& flow) { flow.forget_route(); });
   if (state == IBV_QPS_RESET) published_.reset();
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.block().send.psn = Psn{attributes.sq_psn};
   if ((mask & IBV_QP_RQ_PSN) != 0) sends_.block().receive.psn = Psn{attributes.rq_psn};

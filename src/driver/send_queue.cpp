@@ -68,8 +68,19 @@ SendQueue::SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_q
       wr_ids_(mask_ + 1),
       // The spare entry is for a request that has completed and not yet left the ring.
       place_{0, depth_ + 1, nic::SendRing::stride_for(sges_, inline_bytes_)},
-      memory_(driver.heap(), nic::QpBlock::bytes_for(place_)),
-      ring_(block().send_ring(), place_) {}
+      memory_(driver.heap(), nic::QpBlock::bytes_for(place_, transport)),
+      ring_(block().send_ring(transport), place_) {}
+
+SendQueue::~SendQueue() {
+  if (!driver_.inherited()) end_flows();
+}
+
+void SendQueue::end_flows() {
+  block().for_each_flow([&](fabric::Flow& flow) {
+    flow.fold(driver_.memory().subnet);
+    std::construct_at(&flow);
+  });
+}
 
 /// `ahead` requests have been staged before this one.
 int SendQueue::admit(uint32_t opcode, uint32_t ahead) const {
@@ -287,6 +298,7 @@ void SendQueue::abort() {
 }
 
 void SendQueue::reset() {
+  end_flows();
   std::construct_at(&block());
   posted_ = 0;
   retired_ = 0;

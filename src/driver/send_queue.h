@@ -20,6 +20,7 @@ class SendQueue {
   /// `sizes` have been checked, and are rounded up to what is granted.
   SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_qp_cap& sizes,
             bool signal_all);
+  ~SendQueue();
 
   nic::QpBlock& block() const { return *reinterpret_cast<nic::QpBlock*>(memory_.data()); }
   uint64_t block_offset() const { return memory_.offset(); }
@@ -73,6 +74,8 @@ class SendQueue {
   bool try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
   void park(const nic::WorkRequest& request, nic::SgeList sges);
   void publish(uint64_t tail);
+  /// Leaves what the QP has sent in the port counters.
+  void end_flows();
   void check_destinations();
 
   os::SpinLock lock_;

@@ -13,11 +13,8 @@ inline constexpr const char* kFirmwareVersion = "1.0.0";
 /// The longest that it takes to acknowledge a request: 4.096 µs × 2 to this power.
 inline constexpr uint8_t kAckDelay = 12;
 
-/// The port is 4X EDR, in PortInfo's encoding.
-inline constexpr uint8_t kLinkWidth = 2;
-inline constexpr uint8_t kLinkSpeed = 32;
-inline constexpr uint8_t kPhysicalLinkUp = 5;
-inline constexpr uint32_t kLinkGigabits = 100;
+/// A locally administered EUI-64: 02, then "VB".
+inline constexpr uint64_t kGuidBase = 0x0256'42ff'fe00'0000;
 
 /// The interface that a RoCE port's GIDs belong to.
 inline constexpr const char* kNetDevice = "lo";

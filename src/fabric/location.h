@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -8,7 +9,20 @@ namespace verbatim::fabric {
 inline constexpr const char* kDeviceName = "vbt0";
 inline constexpr const char* kVerbsNodeName = "uverbs0";
 
-/// How `verbatim run` tells a program where it is: the fabric's folder, then the host's name.
+inline constexpr const char* kDefaultHost = "host";
+
+/// Fabrics and named hosts become folders, so their names are kept plain.
+inline constexpr const char* kPlainNameRule =
+    "a name is 1 to 48 letters, digits, '-', '_' or '.', with no '.' first";
+inline bool is_plain_name(const std::string& name) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  return !name.empty() && name.size() <= 48 && name[0] != '.' &&
+         std::all_of(name.begin(), name.end(), plain);
+}
+
+/// How `verbatim run` tells a program where it is: the fabric's folder, then the host's.
 inline constexpr const char* kHostVariable = "VERBATIM_HOST_ROOT";
 
 /// Where a fabric keeps its files. Only its user can enter the folder above.

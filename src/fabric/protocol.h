@@ -8,6 +8,7 @@
 #include "fabric/subnet.h"
 #include "ib/cm_services.h"
 #include "ib/mad_claim.h"
+#include "ib/sa_records.h"
 #include "os/memory_map.h"
 
 /// What clients ask of the broker, or only tell it.
@@ -16,7 +17,8 @@ namespace verbatim::fabric {
 /// A hash of the sources that define shared layouts. Builds that differ in it must not meet.
 extern const uint64_t kBuildId;
 
-inline constexpr size_t kMaxNameLength = 48;
+/// Room for a node's description.
+inline constexpr size_t kMaxNameLength = 64;
 using Name = std::array<char, kMaxNameLength + 1>;
 
 /// What travels through the pipe of a completion channel, a device context or an agent.
@@ -26,6 +28,7 @@ struct Event {
 };
 
 /// From `verbatim run`, with a pidfd: keep the fabric and this host while that process lives.
+/// With no name it is the default host. The reply has the name of the host's folder.
 struct Join {
   Name host;
   std::optional<LinkLayer> link;
@@ -33,7 +36,7 @@ struct Join {
 };
 /// From a process that opens the device. The reply has its ids and the fabric's shared memory.
 struct Attach {
-  Name host;
+  Name folder;
 };
 /// With a descriptor: hold it for my peers.
 struct Offer {
@@ -98,9 +101,43 @@ struct ReleasePort {
   uint32_t handle;
 };
 
-using Request = std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership,
-                             OpenDomain, CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient,
-                             HoldManagerRole, BindPort, ListenOnPort, ReleasePort>;
+/// From `verbatim fabric up`, with a memory file that holds the topology if there is one.
+struct KeepFabric {
+  LinkLayer link;
+  bool external_manager;
+};
+struct EndFabric {};
+struct SetLink {
+  Name node;
+  uint32_t port;
+  bool up;
+};
+/// From a process whose SMP has changed an inhabited host's port, or made a link train again.
+struct PortChanged {
+  HostId host;
+  bool reregister;
+};
+struct LinkChanged {
+  PortId port;
+};
+/// Bring the port counters up to date.
+struct CollectTraffic {};
+/// To the built-in SA. The reply to a join has the group.
+struct JoinGroup {
+  Gid group;
+  QKey qkey;
+  MulticastMemberRecord::JoinState state;
+};
+struct LeaveGroup {
+  Gid group;
+  MulticastMemberRecord::JoinState state;
+};
+
+using Request =
+    std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
+                 CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole, BindPort,
+                 ListenOnPort, ReleasePort, KeepFabric, EndFabric, SetLink, PortChanged,
+                 LinkChanged, CollectTraffic, JoinGroup, LeaveGroup>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {
@@ -117,6 +154,8 @@ struct Reply {
   uint32_t domain = 0;
   ClientNumber client{};
   uint16_t port = 0;
+  Name folder{};
+  MulticastMemberRecord group{};
   std::array<char, 200> cause{};
 };
 

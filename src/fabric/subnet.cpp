@@ -5,12 +5,7 @@
 namespace verbatim::fabric {
 namespace {
 
-/// A locally administered EUI-64: 02, then "VB".
-constexpr uint64_t kGuidBase = 0x0256'42ff'fe00'0000;
-constexpr uint64_t kLinkLocalPrefix = 0xfe80'0000'0000'0000;
 constexpr uint64_t kUniqueLocalPrefix = 0xfd56'4200'0000'0000;
-constexpr uint32_t kLoopbackNetwork = 0x7f00'0000;
-constexpr PKey kLimitedDefaultPKey{0x7fff};
 
 std::atomic<QpNumber>* place_of(Group& group, QpNumber qp) {
   auto* place = std::find(group.members.begin(), group.members.end(), qp);
@@ -25,33 +20,47 @@ std::optional<uint8_t> Host::index_of(const Gid& gid) const {
   return found - gids().begin();
 }
 
-HostId Subnet::add_host(AtomicLevel atomics) {
-  const auto index = static_cast<uint16_t>(host_count);
-  require(index < kMaxHosts, "a fabric holds at most 16384 hosts", ENOSPC);
-  const auto number = static_cast<uint16_t>(index + 1);
-  Host& host = hosts[index];
-  host.guid = Guid{kGuidBase + number};
-  host.atomics = atomics;
-  // RoCE users hard-code index 1 (as on Soft-RoCE) or 3 (as on ConnectX) for IPv4.
-  const Gid ipv4 = Gid::from_ipv4(kLoopbackNetwork + number);
-  host.gid_table = {Gid::with_prefix(kLinkLocalPrefix, host.guid), ipv4,
-                    Gid::with_prefix(kUniqueLocalPrefix, host.guid), ipv4};
-  host.pkey_table = {kDefaultPKey, kLimitedDefaultPKey};
-  const bool roce = link == LinkLayer::kRoce;
-  host.lid = roce ? Lid{0} : Lid{number};
-  host.gid_count = roce ? 4 : 1;
-  host.pkey_count = roce ? 1 : 2;
-  host_count = number;
-  return HostId{index};
+HostId Subnet::host_at(Lid lid, const std::optional<Gid>& gid) const {
+  if (link == LinkLayer::kRoce) lid = gid ? roce_lid(*gid) : Lid{};
+  return find_host(lid, [&](const Host& host) {
+    return (*this)[host.port].owns(lid) && (!gid || host.index_of(*gid));
+  });
 }
 
-HostId Subnet::route(Lid lid, const std::optional<Gid>& gid) const {
-  const bool by_gid = link == LinkLayer::kRoce;
-  if (by_gid && !gid) return kNoHost;
-  // Every address of a host ends in its number.
-  const auto index = static_cast<uint16_t>((by_gid ? gid->ipv4() : raw(lid)) - 1);
-  if (index >= host_count || (gid && !hosts[index].index_of(*gid))) return kNoHost;
-  return HostId{index};
+void Subnet::set_multicast_exit(uint32_t row, PortId port, bool used) {
+  if (used == is_multicast_exit(row, port)) return;
+  multicast_exits[row][raw(port) / 64] ^= uint64_t{1} << raw(port) % 64;
+  if (row >= multicast_lids_used) multicast_lids_used = row + 1;
+}
+
+void Subnet::show_addresses(PortId id) {
+  const Port& port = (*this)[id];
+  if (port.host == kNoHost) return;
+  Host& host = (*this)[port.host];
+  const bool roce = link == LinkLayer::kRoce;
+  // RoCE users hard-code index 1 (as on Soft-RoCE) or 3 (as on ConnectX) for IPv4.
+  const Gid ipv4 = Gid::from_ipv4(kFirstHostAddress + raw(port.host));
+  host.guid = port.guid;
+  host.lid = roce ? Lid{} : port.lid();
+  host.gid_table = {port.gid(), ipv4, Gid::with_prefix(kUniqueLocalPrefix, port.guid), ipv4};
+  host.pkey_table = port.pkeys;
+  host.gid_count = roce ? 4 : 1;
+  host.pkey_count = roce ? 1 : kPKeysPerPort;
+}
+
+void Subnet::retrain(PortId id) {
+  const std::array ends{id, (*this)[id].peer};
+  if (ends[1] == PortId{}) return;
+  const bool usable = std::none_of(ends.begin(), ends.end(), [&](PortId end) {
+    return (*this)[end].cut || (*this)[end].disabled;
+  });
+  for (const PortId end : ends) {
+    const PortState before =
+        (*this)[end].state.exchange(usable ? PortState::kInit : PortState::kDown);
+    if (before != PortState::kDown) ++(*this)[end][Counter::kLinkDowned];
+    if (usable || before != PortState::kDown) node_of(end).ports_changed = true;
+  }
+  routes_changed();
 }
 
 Group* Subnet::find_group(const Gid& gid, Lid lid) {
@@ -64,7 +73,7 @@ Group* Subnet::find_group(const Gid& gid, Lid lid) {
   return nullptr;
 }
 
-void Subnet::join(const Gid& gid, Lid lid, QpNumber qp) {
+Group& Subnet::join(const Gid& gid, Lid lid, QpNumber qp) {
   Group* group = find_group(gid, lid);
   if (group == nullptr) {
     group = std::find_if(groups.begin(), groups.end(),
@@ -74,19 +83,21 @@ void Subnet::join(const Gid& gid, Lid lid, QpNumber qp) {
     group->lid = lid;
     group_count = std::max<uint32_t>(group_count, group - groups.begin() + 1);
   }
-  if (place_of(*group, qp) != nullptr) return;
+  if (place_of(*group, qp) != nullptr) return *group;
   auto* place = place_of(*group, QpNumber{});
   require(place != nullptr, "the multicast group is full", ENOMEM);
   *place = qp;
   ++group->member_count;
+  return *group;
 }
 
-void Subnet::leave(const Gid& gid, Lid lid, QpNumber qp) {
+Group& Subnet::leave(const Gid& gid, Lid lid, QpNumber qp) {
   Group* group = find_group(gid, lid);
   auto* place = group == nullptr ? nullptr : place_of(*group, qp);
   require(place != nullptr, "the QP is not attached to that multicast group");
   *place = QpNumber{};
   --group->member_count;
+  return *group;
 }
 
 }  // namespace verbatim::fabric

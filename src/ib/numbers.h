@@ -36,9 +36,12 @@ constexpr bool is_multicast(Lid lid) { return raw(lid) >= 0xc000 && raw(lid) != 
 /// A Q_Key with its top bit set in a work request stands for the QP's own.
 constexpr bool is_controlled(QKey key) { return (raw(key) >> 31) != 0; }
 
+inline constexpr uint16_t kFullMember = 0x8000;
+/// Partition 0 marks an empty place in a table.
+constexpr bool is_valid(PKey key) { return (raw(key) & ~kFullMember) != 0; }
+
 /// Two ports may talk if they are in one partition and at least one is a full member of it.
 constexpr bool may_communicate(PKey a, PKey b) {
-  constexpr uint16_t kFullMember = 0x8000;
   return ((raw(a) ^ raw(b)) & ~kFullMember) == 0 && ((raw(a) | raw(b)) & kFullMember) != 0;
 }
 

@@ -14,21 +14,32 @@ using nic::Verdict;
     return pipeline.nic.memory.subnet.find_group(message.path.header.destination, message.path.lid);
   };
   const fabric::Group* group = find_group();
+  if (group == nullptr) {
+    message.ticket = 0;
+    return Verdict::kDone;
+  }
+  fabric::Subnet& subnet = pipeline.nic.memory.subnet;
+  const PKey key = subnet.port_of(sender.host).pkeys[sender.pkey_index];
+  fabric::Flood flood(subnet, sender.host, *group, key);
   const uint32_t depth = pipeline.pass.depth();
   // The ticket is the next member, so an attempt that had to stop serves nobody twice.
-  for (uint32_t& next = message.ticket; group != nullptr && next < group->members.size(); ++next) {
+  for (uint32_t& next = message.ticket; next < group->members.size(); ++next) {
     const QpNumber member = group->members[next];
     if (member == QpNumber{} || (member == sender.number && sender.blocks_own_multicast)) continue;
     pipeline.pass.release_to(depth);
     const nic::Pinned<nic::QpView> qp = pipeline.qp(member);
     if (qp.busy) return Verdict::kBusy;
     // Detaching ends with a Clear, so membership seen under the pin is final.
-    if (!qp || !qp->liveness->alive() || group->members[next] != member || find_group() != group) {
+    if (!qp || !qp->liveness->alive() || group->members[next] != member || find_group() != group ||
+        !flood.reaches(qp->context.host)) {
       continue;
     }
-    const Verdict verdict = nic::respond(pipeline, *qp, message).verdict;
+    nic::Message copy = message;
+    copy.reach.partitions = subnet.port_of(qp->context.host).partitions_for(key);
+    const Verdict verdict = nic::respond(pipeline, *qp, copy).verdict;
     if (verdict == Verdict::kBusy || is_local_error(verdict)) return verdict;
   }
+  flood.record({1, fabric::header_bytes(true, true) + uint64_t{message.request.length}});
   message.ticket = 0;
   return Verdict::kDone;
 }

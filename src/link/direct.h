@@ -16,7 +16,7 @@ nic::Response deliver(Lane& pipeline, QpNumber destination, const nic::Message& 
   if (UNLIKELY(!qp)) return qp.busy ? nic::Verdict::kBusy : nic::Verdict::kGone;
   // A dead peer's pages stay mapped here, and a Write to them would succeed.
   if (UNLIKELY(!qp->liveness->alive())) return nic::Verdict::kGone;
-  if (UNLIKELY(qp->context.host != message.path.destination)) return nic::Verdict::kSilent;
+  if (UNLIKELY(qp->context.host != message.reach.host)) return nic::Verdict::kSilent;
   return nic::respond(pipeline, *qp, message);
 }
 

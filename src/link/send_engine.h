@@ -1,6 +1,7 @@
 #pragma once
 
 #include "link/direct.h"
+#include "link/routing.h"
 #include "nic/requester.h"
 #include "nic/windows.h"
 
@@ -19,10 +20,14 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
   }
   nic::SendState& state = qp.block->send;
   const bool datagram = is_datagram(context.transport, Lane::opcode(request));
+  const nic::Path& path = datagram ? request.path : context.path;
+  fabric::Flow* flow = flow_for(pipeline, qp, path, datagram);
+  if (UNLIKELY(flow == nullptr)) return nic::Verdict::kBusy;
   const nic::Message message{request,
                              data.pieces(),
                              context,
-                             datagram ? request.path : context.path,
+                             path,
+                             flow->reach(),
                              state.psn.load(std::memory_order_relaxed),
                              nic::packets_of(context, request),
                              state.progress};
@@ -30,6 +35,10 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
       deliver(pipeline, datagram ? request.target : context.peer, message);
   if (LIKELY(response.verdict == nic::Verdict::kDone)) {
     state.psn.store(message.psn + message.packets, std::memory_order_relaxed);
+  }
+  if (response.verdict == nic::Verdict::kDone ||
+      (!Lane::kExpress && was_lost(qp, *flow, response.verdict))) {
+    flow->count(is_in(request.opcode, kFetches), message.packets, request.length);
   }
   return response;
 }

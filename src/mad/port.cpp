@@ -37,7 +37,8 @@ Port::Port(std::shared_ptr<driver::Driver> driver)
 Port::~Port() { driver_->agent().give_up(*this); }
 
 void Port::send(const MadPacket& packet) {
-  const auto arrival = subnet::carry(driver_->memory().subnet, driver_->host_id(), packet);
+  const auto arrival =
+      subnet::carry(driver_->memory().subnet, driver_->host().port, packet, &driver_->broker());
   if (!arrival) return;
   const auto expects = [&](const Client* client) { return client->expects(arrival->packet); };
   if (arrival->host == driver_->host_id() &&

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "fabric/flow.h"
 #include "fabric/processes.h"
-#include "fabric/subnet.h"
 #include "ib/global_header.h"
 #include "ib/opcodes.h"
 #include "os/likely.h"
@@ -16,14 +16,16 @@ enum class DomainId : uint32_t {};
 /// What an event is about: an object, as the process that owns it numbers them.
 enum class Subject : uint32_t {};
 
-/// An address vector, with its route resolved.
+/// An address vector. On RoCE its LID is the hidden one that goes with its GID.
 struct Path {
-  fabric::HostId destination;
   Lid lid;
-  uint8_t service_level;
+  uint8_t path_bits;
   bool global;
+  uint8_t service_level;
   bool multicast;
   GlobalHeader header;
+
+  fabric::Address address() const { return {lid, path_bits, global}; }
 };
 
 struct RingPlace {
@@ -49,7 +51,6 @@ struct QpContext {
   uint32_t access;
   Transport transport;
   uint8_t mtu_shift;
-  PKey pkey;
   fabric::HostId host;
   uint8_t pkey_index;
   uint8_t reads_accepted;

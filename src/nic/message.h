@@ -11,6 +11,7 @@ struct Message {
   std::span<const Piece> data;
   const QpContext& sender;
   const Path& path;
+  fabric::Reach reach;
   Psn psn;
   uint32_t packets;
   /// Kept by the requester from one attempt to the next.

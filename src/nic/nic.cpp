@@ -52,9 +52,9 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
     if (cq.entries == 0) return CompletionRing{};
     return CompletionRing{map(cq.offset, CompletionRing::bytes_for(cq)), cq};
   };
-  view.block =
-      reinterpret_cast<QpBlock*>(map(context.block_offset, QpBlock::bytes_for(context.send_queue)));
-  view.sends = {view.block->send_ring(), context.send_queue};
+  view.block = reinterpret_cast<QpBlock*>(
+      map(context.block_offset, QpBlock::bytes_for(context.send_queue, context.transport)));
+  view.sends = {view.block->send_ring(context.transport), context.send_queue};
   view.send_cq = map_cq(context.send_cq);
   view.receive_cq = map_cq(context.receive_cq);
   if (const RingPlace& queue = context.receive_queue; queue.entries != 0) {

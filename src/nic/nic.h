@@ -10,6 +10,7 @@ namespace verbatim::nic {
 enum class AgentTask : uint32_t {
   kShareRegion,  ///< The subject is a ContextId.
   kRunAtomic,    ///< The subject is the QpNumber whose mailbox holds it.
+  kPortEvent,    ///< The subject is an ibv_event_type, for each of its device contexts.
   kLookAround,   ///< Sent by the process itself: something about the agent's own life has changed.
 };
 

@@ -203,9 +203,10 @@ class Operation {
       return false;
     }
     if (is_datagram(qp_.context.transport, opcode())) {
-      ring.origin(receive.slot) = {message_.sender.number,
-                                   pipeline_.nic.memory.subnet[message_.sender.host].lid,
-                                   message_.path.service_level, qp_.context.pkey_index};
+      ring.origin(receive.slot) = {
+          message_.sender.number,
+          pipeline_.nic.memory.subnet.link == LinkLayer::kRoce ? Lid{} : message_.reach.source,
+          message_.path.service_level, qp_.context.pkey_index};
     } else if (&queue_ != &qp_) {
       ring.origin(receive.slot) = {qp_.context.number, {}, 0, 0};
     }

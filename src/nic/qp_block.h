@@ -38,16 +38,33 @@ struct ReceiveState {
   std::atomic<uint64_t> abandoned;
 };
 
-/// The part of a QP that changes with traffic, in its owner's memory file. The send ring follows.
+/// The part of a QP that changes with traffic, in its owner's memory file. Its flows follow,
+/// and then the send ring.
 struct QpBlock {
+  /// A UD QP shares these among its destinations. Any other has one.
+  static constexpr uint32_t kDatagramFlows = 64;
+
   alignas(os::kLineBytes) SendState send;
   alignas(os::kLineBytes) ReceiveState receive;
   alignas(os::kLineBytes) Mailbox mailbox;
 
-  static uint64_t bytes_for(const RingPlace& send_queue) {
-    return sizeof(QpBlock) + uint64_t{send_queue.entries} * send_queue.stride;
+  static uint32_t flows_of(Transport transport) {
+    return transport == Transport::kUd ? kDatagramFlows : 1;
   }
-  std::byte* send_ring() { return reinterpret_cast<std::byte*>(this + 1); }
+  static uint64_t bytes_for(const RingPlace& send_queue, Transport transport) {
+    return sizeof(QpBlock) + flows_of(transport) * sizeof(fabric::Flow) +
+           uint64_t{send_queue.entries} * send_queue.stride;
+  }
+  fabric::Flow* flows() { return reinterpret_cast<fabric::Flow*>(this + 1); }
+  std::byte* send_ring(Transport transport) {
+    return reinterpret_cast<std::byte*>(flows() + flows_of(transport));
+  }
+  template <class Visitor>
+  void for_each_flow(Visitor visit) {
+    for (uint64_t left = send.flows_in_use; left != 0; left &= left - 1) {
+      visit(flows()[std::countr_zero(left)]);
+    }
+  }
 };
 
 }  // namespace verbatim::nic

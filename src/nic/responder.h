@@ -15,7 +15,7 @@ bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
   const QpContext& context = qp.context;
   const QpContext& sender = message.sender;
   if (UNLIKELY(!is_for(context, sender) || !qp.accepts_requests())) return false;
-  if (UNLIKELY(!may_communicate(context.pkey, sender.pkey))) {
+  if (UNLIKELY((message.reach.partitions >> context.pkey_index & 1) == 0)) {
     if (!Lane::kExpress) ++pipeline.nic.memory.subnet[context.host].bad_pkeys;
     return false;
   }
@@ -27,7 +27,7 @@ bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
   }
   // A reliable QP that answers elsewhere, or expects another PSN, gives its sender only timeouts.
   return LIKELY(context.transport == Transport::kUc ||
-                (context.peer == sender.number && context.path.destination == sender.host &&
+                (context.peer == sender.number && context.path.lid == message.reach.source &&
                  qp.block->receive.psn.load(std::memory_order_relaxed) == message.psn));
 }
 

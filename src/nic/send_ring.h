@@ -45,6 +45,8 @@ struct SendState {
   /// Set by the broker while it looks after this QP.
   std::atomic<bool> watched;
   std::atomic<Psn> psn;
+  /// A bit for each of the QP's flows that has ever had a route.
+  std::atomic<uint64_t> flows_in_use;
 
   // How far the oldest request has come.
   Verdict waiting_for;

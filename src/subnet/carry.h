@@ -2,10 +2,13 @@
 
 #include <optional>
 
-#include "fabric/subnet.h"
+#include "fabric/connection.h"
 #include "ib/mad.h"
 
 namespace verbatim::subnet {
+
+/// Stands for the built-in manager, which is in a switch, as the host of an Arrival.
+inline constexpr fabric::HostId kManagerHost{0xfffe};
 
 /// A MAD that has reached a host, for software there to take.
 struct Arrival {
@@ -13,7 +16,11 @@ struct Arrival {
   MadPacket packet;
 };
 
-/// Takes a MAD through the subnet, in the sender's own process. Gives nothing if it is lost.
-std::optional<Arrival> carry(fabric::Subnet& subnet, fabric::HostId from, const MadPacket& packet);
+/// Takes a MAD through the subnet, in the sender's own process. If a node's own agent answers it,
+/// the result is that answer, back at the sender. Gives nothing if either is lost.
+///
+/// Agents need the broker for some requests. The broker itself sends none of those.
+std::optional<Arrival> carry(fabric::Subnet& subnet, fabric::PortId from, const MadPacket& packet,
+                             fabric::Connection* broker = nullptr);
 
 }  // namespace verbatim::subnet

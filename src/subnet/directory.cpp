@@ -1,59 +1,60 @@
-// The directory of a subnet that is one switch, with the built-in manager.
-
 #include "subnet/directory.h"
 
-#include <netinet/in.h>
+#include "subnet/paths.h"
 
 namespace verbatim::subnet {
 
-uint32_t ipv4_of(fabric::HostId host) { return INADDR_LOOPBACK + raw(host); }
+uint32_t ipv4_of(fabric::HostId host) { return fabric::kFirstHostAddress + raw(host); }
 
 fabric::HostId host_with_ipv4(const fabric::Subnet& subnet, uint32_t address) {
-  const uint32_t index = address - INADDR_LOOPBACK;
-  return index < subnet.host_count ? static_cast<fabric::HostId>(index) : fabric::kNoHost;
+  const uint32_t index = address - fabric::kFirstHostAddress;
+  return index < subnet.host_count ? fabric::HostId(index) : fabric::kNoHost;
 }
 
 fabric::HostId host_with_gid(const fabric::Subnet& subnet, const Gid& gid) {
-  return subnet.route(static_cast<Lid>(gid.ipv4()), gid);
+  return subnet.find_host(fabric::roce_lid(gid),
+                          [&](const fabric::Host& host) { return host.index_of(gid).has_value(); });
 }
 
-std::optional<MadAddress> external_administrator(const fabric::Subnet& /*subnet*/,
-                                                 fabric::HostId /*host*/) {
-  return std::nullopt;
+std::optional<MadAddress> external_administrator(const fabric::Subnet& subnet,
+                                                 fabric::HostId host) {
+  if (subnet.manager != fabric::PortId{}) return std::nullopt;
+  const fabric::Port& port = subnet.port_of(host);
+  const uint32_t places = port.partitions_for(kDefaultPKey);
+  return MadAddress{.lid = port.info.manager_lid,
+                    .qp = kGeneralQp,
+                    .qkey = kGeneralQKey,
+                    .pkey_index = uint16_t(places != 0 ? std::countr_zero(places) : 0),
+                    .service_level = port.info.manager_level};
 }
 
 std::optional<PathRecord> find_path(const fabric::Subnet& subnet, fabric::HostId from,
                                     const Gid& to, PKey partition) {
-  const fabric::HostId host = host_with_gid(subnet, to);
-  if (host == fabric::kNoHost || !may_communicate(partition, kDefaultPKey)) return std::nullopt;
-  const bool roce = subnet.link == LinkLayer::kRoce;
-  return PathRecord{.destination_gid = to,
-                    .source_gid = subnet[from].gids().front(),
-                    .destination_lid = subnet[host].lid,
-                    .source_lid = subnet[from].lid,
-                    .hop_limit = static_cast<uint8_t>(roce ? 64 : 0),
-                    .reversible_and_count = PathRecord::kIsReversible,
-                    .pkey = kDefaultPKey,
-                    .mtu = Selected::exactly(IBV_MTU_4096),
-                    .rate = Selected::exactly(IBV_RATE_100_GBPS),
-                    .lifetime = Selected::exactly(16)};
+  constexpr uint8_t kRoceHopLimit = 64;
+  const fabric::HostId peer = host_with_gid(subnet, to);
+  if (peer == fabric::kNoHost) return std::nullopt;
+  const auto end = [&](fabric::HostId host) {
+    return PathEnd{subnet[host].port, subnet.port_of(host).lid()};
+  };
+  std::optional<PathRecord> path = path_between(subnet, end(from), end(peer), partition);
+  if (!path) return std::nullopt;
+  path->destination_gid = to;
+  path->source_gid = subnet[from].gids()[subnet[peer].index_of(to).value_or(0)];
+  path->destination_lid = subnet[peer].lid;
+  path->source_lid = subnet[from].lid;
+  if (subnet.link == LinkLayer::kRoce) path->hop_limit = kRoceHopLimit;
+  return path;
 }
 
-/// Groups are told apart by their GIDs here, so they can share a LID and need no record.
-MulticastMemberRecord join_group(fabric::Connection& /*broker*/, const Gid& group, QKey qkey,
+MulticastMemberRecord join_group(fabric::Connection& broker, const Gid& group, QKey qkey,
                                  MulticastMemberRecord::JoinState state) {
   require(group.is_multicast(), "the GID is not a group's");
-  return {.group_gid = group,
-          .qkey = qkey,
-          .lid = Lid{0xc000},
-          .mtu = Selected::exactly(IBV_MTU_4096),
-          .pkey = kDefaultPKey,
-          .rate = Selected::exactly(IBV_RATE_100_GBPS),
-          .hop_limit = 1,
-          .scope_and_state = state};
+  return broker.ask(fabric::JoinGroup{group, qkey, state}).reply.group;
 }
 
-void leave_group(fabric::Connection& /*broker*/, const Gid& /*group*/,
-                 MulticastMemberRecord::JoinState /*state*/) {}
+void leave_group(fabric::Connection& broker, const Gid& group,
+                 MulticastMemberRecord::JoinState state) {
+  broker.ask(fabric::LeaveGroup{group, state});
+}
 
 }  // namespace verbatim::subnet

@@ -126,10 +126,10 @@ TEST_F(Adapter, RefusesGidQueriesOutsideItsTable) {
 
 TEST_F(Adapter, ListsItsPartitionKeys) {
   std::vector<uint16_t> keys = {0xffff};
-  if (!device.is_roce()) keys.push_back(0x7fff);
-  ASSERT_EQ(device.port.pkey_tbl_len, keys.size());
+  if (!device.is_roce()) keys.insert(keys.end(), {0x7fff, 0});
+  ASSERT_EQ(device.port.pkey_tbl_len, device.is_roce() ? 1 : 32);
   __be16 key = 0;
-  for (int index = 0; index < device.port.pkey_tbl_len; ++index) {
+  for (int index = 0; index < std::ssize(keys); ++index) {
     must(ibv_query_pkey(context, kPort, index, &key));
     EXPECT_EQ(be16toh(key), keys[index]);
     EXPECT_EQ(ibv_get_pkey_index(context, kPort, key), index);

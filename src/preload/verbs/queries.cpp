@@ -66,8 +66,9 @@ VERBATIM_EXPORT int ibv_query_port(ibv_context* context, uint8_t port,
 /// In units of 100 Mb/s.
 VERBATIM_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
   return error_number([=] {
-    driver::port_attributes(driver_of(context), port);
-    argument(speed) = fabric::kLinkGigabits * 10;
+    const driver::Driver& driver = driver_of(context);
+    driver::check_port(port);
+    argument(speed) = driver.memory().subnet.port_of(driver.host_id()).rate.total();
   });
 }
 

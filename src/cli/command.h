@@ -1,0 +1,44 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "ib/gid.h"
+
+namespace verbatim::cli {
+
+/// The exit statuses that are ours rather than the command's, as env(1) has them.
+inline constexpr int kUsageError = 2;
+inline constexpr int kOwnFailure = 125;
+inline constexpr int kCannotExecute = 126;
+inline constexpr int kNotFound = 127;
+
+/// Each command adds itself to the parser, and sets `action` once it has been chosen.
+struct CommandLine {
+  CLI::App& app;
+  /// All the arguments, and the place of "--". What follows that is not parsed.
+  std::span<char*> arguments;
+  size_t separator;
+  /// Returns the exit status.
+  std::function<int()> action;
+};
+
+/// The cause, or nothing for a good name.
+std::string fault_in_name(const std::string& name);
+
+template <class Value>
+void add_choice(CLI::App& command, const std::string& name, std::optional<Value>& result,
+                const std::map<std::string, Value>& choices, const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          name, [&result, choices](const std::string& word) { result = choices.at(word); }, help)
+      ->check(CLI::IsMember(choices))
+      ->type_name("");
+}
+
+void add_link_option(CLI::App& command, std::optional<LinkLayer>& link);
+
+}  // namespace verbatim::cli

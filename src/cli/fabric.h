@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace verbatim::cli {
+
+/// `verbatim fabric`: starts, ends and changes fabrics.
+void add_fabric_command(CommandLine& line);
+
+}  // namespace verbatim::cli
