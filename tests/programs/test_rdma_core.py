@@ -49,3 +49,7 @@ def test_verbs(sandbox, runner, link, memory):
     excuses = EXCUSES + (INFINIBAND_EXCUSES if link == "ib" else ())
     assert [skip for skip in skipped if not any(excuse in skip for excuse in excuses)] == []
     assert passed >= LEAST_PASSES[link]
+
+
+def test_connection_manager(sandbox, runner, link):
+    assert run_suite(sandbox.fabric("--link", link), runner, ["test_rdmacm"]) == (10, [])

@@ -14,10 +14,11 @@
 struct verbs_ex_private;
 
 // They read no argument, so they need no more than their names and their ways of failing.
-#define VERBATIM_REFUSE(name, failure) \
-  VERBATIM_EXPORT auto name() {        \
-    errno = EOPNOTSUPP;                \
-    return failure;                    \
+#define VERBATIM_REFUSE(name, failure)                          \
+  VERBATIM_EXPORT decltype(failure) refuse_##name() asm(#name); \
+  decltype(failure) refuse_##name() {                           \
+    errno = EOPNOTSUPP;                                         \
+    return failure;                                             \
   }
 #define VERBATIM_REFUSE_OBJECT(name) VERBATIM_REFUSE(name, static_cast<void*>(nullptr))
 
