@@ -3,14 +3,15 @@
 #include <gtest/gtest.h>
 #include <infiniband/verbs.h>
 
+#include <experimental/source_location>
 #include <memory>
-#include <source_location>
 #include <system_error>
 
 /// Ownership of verbs objects. Set-up that fails throws, which fails the test.
 namespace verbatim::test {
 
-using Here = std::source_location;
+/// Clang 14, which lints the tests, cannot read the standard one.
+using Here = std::experimental::source_location;
 
 inline std::string describe(const Here& where) {
   return std::string(where.file_name()) + ":" + std::to_string(where.line());

@@ -61,7 +61,7 @@ TEST_F(FieldBugs, AListsLengthIsTheSumOfItsUnequalEntries) {
 TEST_F(FieldBugs, TheSameHoldsForDatagramsAndSharedReceives) {
   const auto srq = create_srq(2, 3);
   const Pair pair(device, {.type = IBV_QPT_UD, .send_ops = IBV_QP_EX_WITH_SEND},
-                  {.type = IBV_QPT_UD, .srq = srq});
+                  EndpointOptions{.type = IBV_QPT_UD, .srq = srq});
   const auto& [a, b] = pair;
   const auto ah = device.create_ah(device.address());
   a.memory.write(0, pattern(31));

@@ -62,7 +62,7 @@ TEST_F(Limits, TheLongestListsWorkWithARegionForEachEntry) {
   ASSERT_EQ(limits.max_sge_rd, limits.max_sge);
   ASSERT_EQ(limits.max_srq_sge, limits.max_sge);
   const auto srq = create_srq(1, sges);
-  const Pair pair(device, {.cap = {1, 1, sges, sges}}, {.srq = srq});
+  const Pair pair(device, {.cap = {1, 1, sges, sges}}, EndpointOptions{.srq = srq});
   std::vector<Region> regions;
   std::vector<ibv_sge> sources;
   std::vector<ibv_sge> targets;
@@ -194,7 +194,7 @@ TEST_F(Exhaustion, OfTheMessageLength) {
 
 TEST_F(Exhaustion, OfTheRegionSize) {
   const auto cover = [&](uint64_t length) {
-    return refusal(ibv_reg_mr(pd, nullptr, length, IBV_ACCESS_ON_DEMAND));
+    return refusal(ibv_reg_mr(pd, nullptr, length, unsigned{IBV_ACCESS_ON_DEMAND}));
   };
   EXPECT_EQ(cover(limits.max_mr_size), 0);
   EXPECT_EQ(cover(limits.max_mr_size + 1), EINVAL);

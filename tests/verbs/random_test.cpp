@@ -48,14 +48,14 @@ class RandomProgram : public Lockstep {
     return state < IBV_QPS_RTS ? static_cast<ibv_qp_state>(state + 1) : IBV_QPS_RTS;
   }
 
-  /// Even slots cover their whole slice, and odd ones a part of it.
+  /// Even slots serve their whole slice. Odd ones have one flaw: range, access or domain.
   void add_region(size_t slot) {
     const size_t index = slot / 2;
-    const uint64_t start = slice(index) + (slot % 2 == 0 ? 0 : below(kSlice / 2));
-    const uint64_t length = slot % 2 == 0 ? kSlice : 1 + below(kSlice / 2);
-    const bool odd = slot % 2 == 1 && one_in(2);
-    const unsigned access = (kFullAccess | IBV_ACCESS_MW_BIND) & (odd ? random_() : ~0U);
-    ibv_pd* pd = domain_of(odd && one_in(4) ? below(kQps) : index);
+    const uint32_t flaw = slot % 2 == 0 ? 0 : 1 + below(3);
+    const uint64_t start = slice(index) + (flaw == 1 ? below(kSlice / 2) : 0);
+    const uint64_t length = flaw == 1 ? 1 + below(kSlice / 2) : kSlice;
+    const unsigned access = (kFullAccess | IBV_ACCESS_MW_BIND) & (flaw == 2 ? random_() : ~0U);
+    ibv_pd* pd = (domain_of(index) == device.pd) == (flaw == 3) ? other_pd : device.pd;
     log() << "register region " << slot << " with access " << access;
     regions[slot].reset(ibv_reg_mr(pd, reinterpret_cast<void*>(start), length, access));
     expect_result(regions[slot] ? 0 : errno, reference::Model::check_access(access));

@@ -37,13 +37,13 @@ TEST_F(Regions, DoNotRepeatRecentKeys) {
 }
 
 TEST_F(Regions, NeedLocalWriteToBeModifiedRemotely) {
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_REMOTE_READ)), 0);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, unsigned{IBV_ACCESS_REMOTE_WRITE})), EINVAL);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, unsigned{IBV_ACCESS_REMOTE_ATOMIC})), EINVAL);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, unsigned{IBV_ACCESS_REMOTE_READ})), 0);
 }
 
 TEST_F(Regions, IgnoreOnlyOptionalFlags) {
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_RELAXED_ORDERING)), 0);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, unsigned{IBV_ACCESS_RELAXED_ORDERING})), 0);
   EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_OPTIONAL_FIRST << 5)), 0);
   EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, 1U << 15)), EINVAL);
 }
@@ -74,10 +74,10 @@ TEST_F(Regions, RespectPageProtection) {
   pages.word() = 42;
   must(mprotect(pages.data(), kPage, PROT_READ));
   must(mprotect(pages.data() + kPage, kPage, PROT_NONE));
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, IBV_ACCESS_MW_BIND)), EFAULT);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, unsigned{IBV_ACCESS_LOCAL_WRITE})), EFAULT);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data(), 8, unsigned{IBV_ACCESS_MW_BIND})), EFAULT);
   EXPECT_EQ(refusal(ibv_reg_mr(pd, pages.data() + kPage, 8, 0)), EFAULT);
-  const auto mr = own(ibv_reg_mr(pd, pages.data(), kPage, IBV_ACCESS_REMOTE_READ));
+  const auto mr = own(ibv_reg_mr(pd, pages.data(), kPage, unsigned{IBV_ACCESS_REMOTE_READ}));
   EXPECT_EQ(a.run(Work::read(a.memory.sge(0, 8), remote_in(mr))), IBV_WC_SUCCESS);
   EXPECT_EQ(a.memory.word(), 42);
 }

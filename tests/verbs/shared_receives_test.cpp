@@ -30,8 +30,8 @@ class SharedReceives : public DeviceTest {
 
   Region buffers{pd};
   Owned<ibv_srq> srq = create_srq(kDepth);
-  Pair one{device, {}, {.srq = srq}};
-  Pair two{device, {}, {.srq = srq}};
+  Pair one{device, {}, EndpointOptions{.srq = srq}};
+  Pair two{device, {}, EndpointOptions{.srq = srq}};
 };
 
 TEST_F(SharedReceives, GoInOrderToWhicheverQpNeedsOne) {
@@ -49,7 +49,7 @@ TEST_F(SharedReceives, ReplaceTheQpsOwnQueue) {
 }
 
 TEST_F(SharedReceives, ServeDatagramsToo) {
-  const Pair pair(device, {.type = IBV_QPT_UD}, {.type = IBV_QPT_UD, .srq = srq});
+  const Pair pair(device, {.type = IBV_QPT_UD}, EndpointOptions{.type = IBV_QPT_UD, .srq = srq});
   const auto ah = device.create_ah(device.address());
   post_receive(srq, buffers.sge(0, 64));
   EXPECT_EQ(pair.a.run(Work(IBV_WR_SEND).to(ah, pair.b.qp->qp_num)), IBV_WC_SUCCESS);
@@ -60,7 +60,7 @@ TEST_F(SharedReceives, ServeDatagramsToo) {
 
 TEST_F(SharedReceives, AreCheckedAgainstTheirOwnDomain) {
   const auto other = own(ibv_alloc_pd(context));
-  const Pair pair(device, {}, {.srq = srq, .pd = other});
+  const Pair pair(device, {}, EndpointOptions{.srq = srq, .pd = other});
   supply(0, 1);
   EXPECT_EQ(consume(pair), 0);
 }

@@ -84,7 +84,7 @@ TEST_F(Type1Window, ServesAnyQpOfItsDomainAndNoOther) {
   a.memory.word() = 0;
   EXPECT_EQ(same.a.run(write_with(window->rkey)), IBV_WC_SUCCESS);
   const auto other = own(ibv_alloc_pd(context));
-  EXPECT_TRUE(is_denied(Pair(device, {}, {.pd = other}), write_with(window->rkey)));
+  EXPECT_TRUE(is_denied(Pair(device, {}, EndpointOptions{.pd = other}), write_with(window->rkey)));
 }
 
 TEST_F(Type1Window, LosesItsOldKeyAtEachBind) {

@@ -52,7 +52,10 @@ class Xrc : public DeviceTest {
     sender.connect({device.address(), receiver->qp_num});
     sender.memory.word() = 42;
   }
-  ~Xrc() override { close(file); }
+  void TearDown() override {
+    close(file);
+    DeviceTest::TearDown();
+  }
 
   Work send_to(uint32_t srq) const { return Work::send(sender.memory.sge(0, 8)).to_srq(srq); }
 
