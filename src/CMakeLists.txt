@@ -11,10 +11,7 @@ function(add_layer folder)
   add_library(verbatim_${name} STATIC ${sources})
   target_include_directories(verbatim_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(verbatim_${name} PUBLIC ${ARGN})
-  target_link_libraries(verbatim_layers INTERFACE verbatim_${name})
 endfunction()
-
-add_library(verbatim_layers INTERFACE)
 
 add_layer(os)
 add_layer(ib)

@@ -14,9 +14,9 @@ file(GLOB sequential CONFIGURE_DEPENDS *.cpp)
 file(GLOB concurrent CONFIGURE_DEPENDS *_concurrent_test.cpp)
 list(FILTER sequential EXCLUDE REGEX "_concurrent_test\\.cpp$")
 
-if(concurrent)
-  add_unit_tests(concurrent verbatim_nic ${concurrent})
-endif()
+add_unit_tests(concurrent verbatim_nic ${concurrent})
 if(NOT VERBATIM_SANITIZE STREQUAL "thread")
-  add_unit_tests(unit verbatim_layers ${sequential})
+  # The driver needs a live fabric and is slow to build with sanitizers, so one file stands for it.
+  add_unit_tests(unit "verbatim_broker;verbatim_cm_protocol" ${sequential}
+    ${PROJECT_SOURCE_DIR}/src/driver/qp_transitions.cpp)
 endif()
