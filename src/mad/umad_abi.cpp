@@ -52,11 +52,13 @@ Client::Options client_options(const ib_user_mad_reg_req2& request, LinkLayer li
 }
 
 MadAddress destination_of(const ib_user_mad_hdr& header, const driver::Driver& driver) {
+  // Path bits beyond the LMC do not travel, so they must not keep a response from matching.
+  const uint16_t lid_mask = driver.memory().subnet.port_of(driver.host_id()).lid_mask();
   MadAddress peer{.lid = Lid{be16toh(header.lid)},
                   .qp = QpNumber{be32toh(header.qpn) & kLow24Bits},
                   .qkey = QKey{be32toh(header.qkey)},
                   .pkey_index = header.pkey_index,
-                  .path_bits = header.path_bits,
+                  .path_bits = static_cast<uint8_t>(header.path_bits & lid_mask),
                   .service_level = static_cast<uint8_t>(header.sl & 0xf),
                   .global = header.grh_present != 0};
   require(peer.global || driver.link() != LinkLayer::kRoce, "a RoCE address needs a GRH");

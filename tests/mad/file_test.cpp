@@ -148,6 +148,20 @@ TEST(Reading, ATimeoutComesAfterTheLastRetry) {
   EXPECT_FALSE(is_readable(server.fd()));
 }
 
+TEST(Reading, WhatCannotArriveTimesOut) {
+  const Umad port;
+  const int client = port.add(kServesGet);
+  std::array<Buffer, 3> requests;
+  requests.fill(Buffer(own_address(), kGet, 1));
+  requests[0].header().addr.pkey_index = 0xffff;
+  requests[1].header().addr.qpn = 0;
+  requests[2].mad().mad_hdr.base_version = 2;
+  for (const Buffer& request : requests) {
+    ASSERT_EQ(port.send(client, request, 5), 0);
+    EXPECT_EQ(port.receive().header().status, ETIMEDOUT);
+  }
+}
+
 TEST(Reading, ABlockingReadWaits) {
   const Umad port;
   const int client = port.add(kServesGet);

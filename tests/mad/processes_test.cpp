@@ -106,6 +106,15 @@ TEST_P(Between, WhatNobodyClaimsIsUnsupported) {
   EXPECT_EQ(port.receive().header().status, ETIMEDOUT);
 }
 
+TEST_P(Between, PathBitsBeyondTheLmcAreIgnored) {
+  const Server server(GetParam(), 1);
+  const Umad port;
+  Buffer request(server.address(), kGet, 1);
+  request.header().addr.path_bits = 5;
+  ASSERT_EQ(port.send(port.add(), request, kLongMs), 0);
+  EXPECT_TRUE(port.receive().has_pattern(256));
+}
+
 TEST(Death, FreesTheMethods) {
   const Umad port;
   for (int round = 0; round < 10; ++round) {
@@ -141,9 +150,29 @@ int open_issm(int flags) {
   return fd < 0 ? -errno : fd;
 }
 
+bool says_it_has_a_manager() {
+  umad_port_t port{};
+  must(-umad_get_port("vbt0", 1, &port));
+  umad_release_port(&port);
+  return (be32toh(port.capmask) & IBV_PORT_SM) != 0;
+}
+
 void hold_issm(const Channel& test) {
   test.send(open_issm(O_NONBLOCK) >= 0);
   pause();
+}
+
+TEST(InfiniBand, IssmSetsTheCapabilityUntilItsHolderDies) {
+  const Peer host = Peer::spawn(
+      [](const Channel& /*test*/) {
+        EXPECT_FALSE(says_it_has_a_manager());
+        Peer holder = Peer::spawn(hold_issm);
+        ASSERT_TRUE(holder.receive<bool>());
+        EXPECT_TRUE(says_it_has_a_manager());
+        holder.kill();
+        EXPECT_TRUE(eventually([] { return !says_it_has_a_manager(); }));
+      },
+      "--host manager");
 }
 
 TEST(InfiniBand, IssmHasOneHolderOnEachHost) {
