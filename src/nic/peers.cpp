@@ -9,10 +9,13 @@ constexpr size_t kMaxDescriptors = 128;
 constexpr size_t kRecentDescriptors = 48;
 
 template <class Table>
+void drop_expired(Table& table) {
+  std::erase_if(table, [](const auto& entry) { return entry.second.expired(); });
+}
+
+template <class Table>
 bool exceeds(Table& table, size_t limit) {
-  if (table.size() > limit) {
-    std::erase_if(table, [](const auto& entry) { return entry.second.expired(); });
-  }
+  if (table.size() > limit) drop_expired(table);
   return table.size() > limit;
 }
 
@@ -53,6 +56,8 @@ void Peers::post(fabric::ProcessId process, fabric::Handle pipe, fabric::Event e
 void Peers::forget_recent() {
   const std::lock_guard lock(mutex_);
   recent_.clear();
+  drop_expired(windows_);
+  drop_expired(descriptors_);
 }
 
 bool Peers::over_budget() {

@@ -8,6 +8,7 @@ target_compile_definitions(failure_tests PRIVATE
 
 foreach(route shared kernel)
   add_verbs_test(failure.${route} failure_tests OPTIONS --memory ${route})
+  set_tests_properties(failure.${route} PROPERTIES TIMEOUT 900)  # For the soak.
   add_verbs_test(failure.${route}.hca failure_tests
     OPTIONS --memory ${route} --atomics hca ARGS --gtest_filter=Atomics.*:StoppedPeer.*:Death.*)
 endforeach()

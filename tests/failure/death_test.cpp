@@ -176,6 +176,8 @@ TEST(Death, AtRandomInstantsGivesAnErrorAndLeavesNothingBehind) {
   constexpr uint32_t kWarmUp = 12;
   const Device device;
   const pid_t broker = find_broker();
+  // A process takes its QP numbers and keys in turn from blocks of this many.
+  for (int place = 0; place < 512; ++place) Endpoint(device, {.bytes = kPage});
   Holdings before;
   for (uint32_t seed = 0; seed < kWarmUp + rounds(40, 1000) && !HasFailure(); ++seed) {
     if (seed == kWarmUp) before = measure(broker);

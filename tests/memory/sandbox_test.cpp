@@ -50,8 +50,8 @@ TEST(WithoutPtrace, PagesComeBackWithNoStoreLost) {
   expect_only_naive_harms(Moves::kYes, [](const Share& share) {
     forbid_ptrace();
     // Each piece takes a while to copy, and its first word is copied first.
-    constexpr size_t kPiece = 256 * kPage;
-    const Pages pages(16 * kPiece);
+    constexpr size_t kPiece = 8 << 20;
+    const Pages pages(4 * kPiece);
     std::memset(pages.data(), 0, pages.size());
     const auto for_each_piece = [&](const auto& visit) {
       for (size_t offset = 0; offset < pages.size(); offset += kPiece) visit(offset);
