@@ -44,8 +44,8 @@ class World {
     for (Nic* nic : {&*peer, &*peer, &*owner}) {
       schedule_.spawn([=, this, reader = memory->coherence.add_reader(nic->self)] {
         for (int count = 0; count < requests; ++count) {
-          if constexpr (std::is_invocable_v<Request, Express&, int>) {
-            if (schedule_.one_in(2)) {
+          if (schedule_.one_in(2)) {
+            if constexpr (std::is_invocable_v<Request, Express&, int>) {
               Express express(*nic, *reader);
               request(express, thread);
             }
