@@ -65,6 +65,19 @@ TEST(RmppSending, SegmentsCarryTheSpecificationsFlagsAndLengths) {
             (std::array<uint8_t, 190>{}));
 }
 
+/// OpenSM sets nothing else.
+TEST(RmppSending, OnlyTheActiveFlagIsTheClients) {
+  for (const std::byte rest : {std::byte{0}, std::byte{0xff}}) {
+    Station a;
+    Message message = request_of(2);
+    std::fill_n(&message.bytes[24], 12, rest);
+    message.bytes[26] |= std::byte{1};
+    ASSERT_EQ(a.send(message), 0);
+    using Bytes = std::array<uint8_t, 12>;
+    EXPECT_EQ(a.outbox.at(0).mad.read<Bytes>(), (Bytes{1, 1, 3, 0, 0, 0, 0, 1, 0, 0, 1, 184}));
+  }
+}
+
 TEST(RmppSending, KeepsToTheWindowAndResumesAfterTheLastAck) {
   Station a;
   a.send(request_of(10), {0s, 1});

@@ -30,7 +30,6 @@ struct RmppHeader {
   static constexpr uint8_t kActive = 1;
   static constexpr uint8_t kFirst = 2;
   static constexpr uint8_t kLast = 4;
-  static constexpr uint8_t kFlags = kActive | kFirst | kLast;
 
   uint8_t version = kVersion;
   RmppType type = RmppType::kData;

@@ -13,7 +13,6 @@ RmppSender::RmppSender(std::vector<std::byte> message, MadClass mad_class, uint3
 void RmppSender::fill(Mad& mad, uint32_t segment) const {
   const size_t padding = data_offset_ + segments_ * room() - message_.size();
   RmppHeader header{.segment = segment};
-  header.time_and_flags |= rmpp_header(mad).time_and_flags & ~RmppHeader::kFlags;
   if (segment == 1) {
     header.time_and_flags |= RmppHeader::kFirst;
     header.length_or_window = segments_ * kRmppPayloadBytes - padding;

@@ -46,8 +46,7 @@ void Transactions::send(Message message, Patience patience, os::Time now) {
   Send send{{message.head(), message.peer}, patience, patience.retries};
   Mad& mad = send.packet.mad;
   const bool response = mad.header.is_response();
-  const bool segmented =
-      rmpp_ == Rmpp::kAutomatic && is_rmpp(mad) && rmpp_header(mad).type == RmppType::kData;
+  const bool segmented = rmpp_ == Rmpp::kAutomatic && is_rmpp(mad);
   require(message.bytes.size() >= kRmppHeadersBytes, "the MAD is shorter than its headers");
   require(message.bytes.size() <= (segmented ? Message::kMaxBytes : Mad::kBytes),
           "the MAD is too long");

@@ -44,8 +44,8 @@ class Transactions {
   Transactions(ClientNumber number, Rmpp rmpp, Transmit transmit, Listener& listener);
   Transactions(const Transactions&) = delete;
 
-  /// A request gets the client's number as the upper half of its TID. A message is sent in
-  /// segments if it has an active data header, such as RmppHeader{}, and RMPP is automatic.
+  /// A request gets the client's number as the upper half of its TID. Where RMPP is automatic, a
+  /// message is sent in segments if its RMPP header is active. The rest of that header is ignored.
   /// Throws EINVAL if it has a wrong size, or collides with an unfinished send.
   void send(Message message, Patience patience, os::Time now);
   void receive(const MadPacket& packet, os::Time now);
