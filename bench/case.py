@@ -40,3 +40,4 @@ class Case:
     subject: Measure
     target: Target
     baseline: Measure | None = None
+    most_rounds: int | None = None  # For a case that takes long.

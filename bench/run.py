@@ -32,7 +32,7 @@ def report(case: Case, sandbox: Sandbox, rounds: int) -> str:
     # The machine changes from second to second, most of all where its CPUs are virtual. So each
     # figure is divided by a baseline taken just before it.
     baselines, subjects = [], []
-    for _ in range(rounds):
+    for _ in range(min(rounds, case.most_rounds or rounds)):
         baselines.append(case.baseline.take(sandbox) if case.baseline else 1)
         subjects.append(case.subject.take(sandbox))
     results = [subject / baseline for subject, baseline in zip(subjects, baselines)]

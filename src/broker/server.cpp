@@ -96,6 +96,14 @@ class Server {
     fabric_.emplace(loop_, location_, request.link);
     fabric_->keeper().set_up(exchange.received, request.external_manager);
     kept_ = true;
+    end_if_abandoned();
+  }
+
+  /// Once its socket has been removed, nobody could ever bring it down.
+  void end_if_abandoned() {
+    std::error_code ignored;
+    if (!std::filesystem::exists(location_.socket(), ignored)) return loop_.stop();
+    abandonment_check_.set_after(std::chrono::seconds(2));
   }
 
   /// Its files are gone before the reply, so that its name is free at once.
@@ -138,6 +146,7 @@ class Server {
   EventLoop::Watch arrivals_;
   Users users_;
   EventLoop::Timer idle_check_;
+  EventLoop::Timer abandonment_check_{loop_, [this] { end_if_abandoned(); }};
   std::optional<LiveFabric> fabric_;
   /// From `verbatim fabric up` on, it does not end with its last user.
   bool kept_ = false;

@@ -14,6 +14,8 @@ target_link_libraries(plugin PRIVATE ibverbs)
 set_target_properties(plugin PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/plugins)
 
+add_verbs_program(puppet clients/puppet.cpp)
+
 add_verbs_program(sanitized clients/sanitized.cpp)
 target_compile_options(sanitized PRIVATE -fsanitize=address)
 target_link_options(sanitized PRIVATE -fsanitize=address)

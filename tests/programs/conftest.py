@@ -1,10 +1,12 @@
 """Run these with `/usr/bin/python3 -m pytest tests/programs`, after building."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
 
 from harness import Installation, Sandbox
+from harness.subnets import fat_tree, subnet_up, write_file
 
 
 def pytest_addoption(parser):
@@ -33,3 +35,11 @@ def fabric(sandbox):
 @pytest.fixture(params=["ib", "roce"])
 def link(request):
     return request.param
+
+
+@pytest.fixture
+def fat_tree_up(sandbox):
+    """Starts a fabric of 99 nodes. The arguments are options of `verbatim fabric up`."""
+    file = write_file(sandbox, "fat-tree.net", fat_tree(6))
+    with contextlib.ExitStack() as stack:
+        yield lambda *options: stack.enter_context(subnet_up(sandbox, "--topology", file, *options))
