@@ -26,9 +26,11 @@ os::Fd socket_to_itself() {
 constexpr size_t kMaxDescriptors = 1U << 20;
 
 /// Every read, write and close in the program looks here. It takes memory only where it is set.
-constinit std::array<std::atomic<bool>, kMaxDescriptors> marked{};
+std::array<bool, kMaxDescriptors> marked;
 
 struct Table {
+  explicit Table(pid_t process) : owner(process) {}
+
   pid_t owner;
   std::mutex mutex;
   std::unordered_map<int, std::shared_ptr<DeviceFile>> files;
@@ -45,7 +47,7 @@ Table* own_table() {
 /// Returns what the place held, so that it is destroyed outside the lock.
 std::shared_ptr<DeviceFile> replace(Table& own, int fd, std::shared_ptr<DeviceFile> file) {
   const std::lock_guard lock(own.mutex);
-  marked.at(fd) = file != nullptr;
+  std::atomic_ref(marked.at(fd)) = file != nullptr;
   own.files[fd].swap(file);
   return file;
 }
@@ -77,7 +79,8 @@ int install(std::shared_ptr<DeviceFile> file, int flags) {
 }
 
 bool may_have(int fd) {
-  return static_cast<size_t>(fd) < kMaxDescriptors && marked[fd].load(std::memory_order_relaxed);
+  return static_cast<size_t>(fd) < kMaxDescriptors &&
+         std::atomic_ref(marked[fd]).load(std::memory_order_relaxed);
 }
 
 std::shared_ptr<DeviceFile> find(int fd) {
