@@ -108,7 +108,7 @@ nic::MemoryContext MemoryRegion::describe(const Pd& domain, Span span, uint32_t 
 
 /// Call this under the region's Clear, which keeps binds out.
 void MemoryRegion::refuse_if_bound() const {
-  if ((access_ & IBV_ACCESS_MW_BIND) == 0) return;
+  if ((access_ & IBV_ACCESS_MW_BIND) == 0 || driver().memory().bindings(lease_.id()) == 0) return;
   require(!driver().windows().any_bound_to(lease_.id()), "a window is bound to the region", EBUSY);
 }
 
@@ -177,6 +177,7 @@ MemoryWindow::MemoryWindow(Pd& domain, ibv_mw_type window_type)
 
 MemoryWindow::~MemoryWindow() {
   lease_.change([&] { driver().memory().memory_context(lease_.id()) = {}; });
+  driver().memory().rebind(lease_.guard(), {});
   driver().windows().remove(lease_.guard());
 }
 

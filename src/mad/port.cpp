@@ -11,6 +11,8 @@ namespace {
 
 /// So that the program's own threads get turns under a flood.
 constexpr int kPacketsPerTurn = 64;
+/// Enough to read all that the broker keeps for a stopped process.
+constexpr int kMostTurnsOverdue = 1100;
 
 os::Fd open_line(fabric::Connection& broker) {
   os::Fd line = broker.ask(fabric::OpenMadLine{}).passed;
@@ -74,14 +76,17 @@ void Port::settle() noexcept {
 void Port::run_chore() {
   const Turn turn(*this);
   MadPacket packet;
-  for (int count = 0; count < kPacketsPerTurn; ++count) {
-    if (os::sys(SYS_recvfrom, line_.get(), &packet, sizeof packet, MSG_DONTWAIT) != sizeof packet) {
-      break;
-    }
+  int count = 0;
+  while (count < kPacketsPerTurn && os::sys(SYS_recvfrom, line_.get(), &packet, sizeof packet,
+                                            MSG_DONTWAIT) == sizeof packet) {
     dispatch(packet);
+    ++count;
   }
   const os::Time now = os::Clock::now();
   if (now < alarm_time_) return;
+  // The answer that a timeout would give up on may be among the packets that still wait.
+  if (count == kPacketsPerTurn && ++turns_overdue_ < kMostTurnsOverdue) return;
+  turns_overdue_ = 0;
   uint64_t expirations = 0;
   os::sys(SYS_read, alarm_.get(), &expirations, sizeof expirations);
   alarm_time_ = os::kNever;

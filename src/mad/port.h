@@ -66,6 +66,7 @@ class Port : driver::Agent::Chore {
   os::Fd line_;
   os::Fd alarm_;
   os::Time alarm_time_ = os::kNever;
+  int turns_overdue_ = 0;
   std::mutex mutex_;
   std::vector<Client*> clients_;
   std::deque<MadPacket> looped_;

@@ -61,6 +61,17 @@ struct HostMemory {
   alignas(os::kPageBytes) std::array<QpContext, kQpContexts> qp_contexts;
   alignas(os::kPageBytes) std::array<MemoryContext, kMemoryContexts> memory_contexts;
 
+  /// For each region, at least as many as the windows that are bound to it.
+  std::array<std::atomic<uint32_t>, kMemoryContexts> binding_counts;
+
+  std::atomic<uint32_t>& bindings(ContextId id) { return binding_counts[raw(id) - kQpContexts]; }
+  /// Points a window at a region, or at none. Dying part-way leaves a count too high, never low.
+  void rebind(Guard& window, ContextId region) {
+    if (region != ContextId{}) ++bindings(region);
+    const ContextId before{window.live.exchange(raw(region))};
+    if (before != ContextId{}) --bindings(before);
+  }
+
   QpContext& qp_context(ContextId id) { return qp_contexts[raw(id)]; }
   MemoryContext& memory_context(ContextId id) { return memory_contexts[raw(id) - kQpContexts]; }
 

@@ -180,7 +180,7 @@ class Operation {
       if (UNLIKELY(fault == Fault::kSource)) return abort_receive(receive);
       return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
     }
-    if (window) invalidate(*window);
+    if (window) invalidate(pipeline_.nic, *window);
     complete_receive(receive, completion);
     return Verdict::kDone;
   }

@@ -45,7 +45,7 @@ Verdict bind(Pipeline& pipeline, const QpContext& qp, const WorkRequest& request
   window.length = binding.length;
   window.access = static_cast<uint16_t>(binding.access);
   window.bound_qp = qp.number;
-  guard.live = raw(parent);
+  pipeline.nic.memory.rebind(guard, parent);
   return Verdict::kDone;
 }
 
@@ -70,7 +70,7 @@ Verdict bind(Pipeline& pipeline, const QpContext& qp, const WorkRequest& request
   if (window.pd != qp.pd) return Verdict::kBadWindow;
   if (binds) return bind(pipeline, qp, request, window, guard);
   if (window.kind != MemoryKind::kWindowType2 || window.rkey != key) return Verdict::kBadWindow;
-  guard.live = 0;
+  memory.rebind(guard, {});
   return Verdict::kDone;
 }
 

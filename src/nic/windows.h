@@ -12,6 +12,6 @@ Verdict change_window(Pipeline& pipeline, const QpContext& qp, const WorkRequest
 Pinned<Region> window_to_invalidate(Pipeline& pipeline, QpNumber through, DomainId pd, RKey key);
 
 /// A type 2 window serves only the QP that is invalidating it, so there is nobody to wait for.
-inline void invalidate(const Region& window) { window.guard->live = 0; }
+inline void invalidate(Nic& nic, const Region& window) { nic.memory.rebind(*window.guard, {}); }
 
 }  // namespace verbatim::nic
