@@ -42,9 +42,9 @@ struct Remark {
   }
 
   static bool may_follow_description(std::string_view text) {
-    Scanner next(text);
-    return next.rest().empty() || next.take("#") || next.take("lid") || next.take("base") ||
-           next.take("enhanced") || next.take("(scp)");
+    const std::string_view next = Scanner(text).word();
+    return next.empty() || next == "#" || next == "lid" || next == "base" || next == "enhanced" ||
+           next == "(scp)";
   }
 
   static std::optional<uint64_t> value_of(std::string_view name, std::string_view text) {
