@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 /// A copy of the product that differs in its build id alone.
 class OtherBuild : public testing::Test {
- protected:
+ public:
   OtherBuild() {
     for (const char* file : {"bin/verbatim", "lib/libverbatim.so"}) {
       std::stringstream whole;
@@ -30,6 +30,7 @@ class OtherBuild : public testing::Test {
   }
   ~OtherBuild() override { fs::remove_all(folder); }
 
+ protected:
   /// Gives the exit status, and keeps the lines of standard error.
   int run(const std::string& command) {
     const int status = std::system((command + " 2>" + (folder / "errors").string()).c_str());

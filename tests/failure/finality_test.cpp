@@ -11,7 +11,7 @@ constexpr size_t kTargetBytes = 8 * kPage;
 
 /// An unreliable connection, which goes on firing whatever the target does.
 class Finality : public testing::Test {
- protected:
+ public:
   struct Aim {
     std::atomic<uint64_t> address;
     std::atomic<uint32_t> rkey;
@@ -25,6 +25,7 @@ class Finality : public testing::Test {
   }
   ~Finality() override { aim->cease = true; }
 
+ protected:
   void fire(const Channel& test) const {
     const Device own_device;
     const Endpoint own(own_device, {.type = IBV_QPT_UC});
