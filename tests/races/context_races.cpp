@@ -240,7 +240,7 @@ class WindowWorld : public World {
     const Pinned<Region> window = window_to_invalidate(pipeline, kQp, kPd, key);
     if (!window) return false;
     os::interleave();
-    invalidate(*window);
+    invalidate(pipeline.nic, *window);
     EXPECT_TRUE(bound_.key == key || bound_.key == RKey{}) << "a later binding is invalidated";
     bound_ = {};
     return true;
