@@ -5,6 +5,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/clients)
 add_executable(idle clients/idle.cpp)
 target_link_libraries(idle PRIVATE ibverbs)
 
+add_executable(await_listener clients/await_listener.cpp)
+target_link_libraries(await_listener PRIVATE rdmacm)
+
 add_library(fast_clock MODULE clients/fast_clock.cpp)
 
 add_executable(loader clients/loader.cpp)

@@ -1,0 +1,102 @@
+"""Stock programs that connect through librdmacm, each between two separate invocations."""
+
+import re
+
+import pytest
+
+from harness import free_port, wait_for_listener
+from harness.process import finish_all
+
+PORT = 7471
+
+
+@pytest.fixture(params=["ib a", "ib b", "roce a", "roce b"])
+def hosts(request, sandbox):
+    """The server's host and the client's. With two, the client's is the first: 127.0.0.1."""
+    link, server = request.param.split()
+    fabric = sandbox.fabric("--link", link)
+    fabric.host("a").hold()
+    return fabric.host(server), fabric.host("a")
+
+
+def start_server(host, command, space="tcp", **options):
+    server = host.start(*command.split(), "-p", PORT, **options)
+    probe = host.start(host.sandbox.installation.client("await_listener"), space, PORT)
+    server.wait_for(lambda: probe.so_far().status is not None, "it listens")
+    probe.finish()
+    return server
+
+
+def converse(hosts, server, client, space="tcp", **options):
+    """Both must succeed. Returns what each printed."""
+    listener = start_server(hosts[0], server, space, **options)
+    results = finish_all(listener, hosts[1].start(*client.split(), "-p", PORT, **options))
+    return [result.stdout for result in results]
+
+
+@pytest.mark.parametrize("options", ["-a 127.0.0.1", "-a ::1", "-a 127.0.0.1 -q"])
+def test_rping(hosts, options):
+    outputs = converse(hosts, "rping -s -a :: -vV -C 20 -S 4000",
+                       f"rping -c {options} -vV -C 20 -S 4000")
+    for output in outputs:
+        assert re.findall(r"rdma-ping-(\d+):", output) == [str(count) for count in range(20)]
+
+
+@pytest.mark.parametrize("options", ["-c 8", "-m"])
+def test_ucmatose(hosts, options):
+    for output in converse(hosts, f"ucmatose {options}", f"ucmatose {options} -s 127.0.0.1"):
+        assert "data transfers complete" in output and "return status 0" in output
+
+
+def test_udaddy(hosts):
+    for output in converse(hosts, "udaddy -c 4", "udaddy -c 4 -s 127.0.0.1", "udp"):
+        assert "data transfers complete" in output and "return status 0" in output
+
+
+def test_rdma_server_and_client(hosts):
+    server, client = converse(hosts, "rdma_server", "rdma_client -s 127.0.0.1")
+    assert "rdma_server: end 0" in server and "rdma_client: end 0" in client
+
+
+def test_rstream(hosts):
+    command = "rstream -T verify -T blocking -S 100000 -C 10 -I 2"
+    for output in converse(hosts, command, f"{command} -s 127.0.0.1"):
+        assert re.search(r"^custom +97k +10 +2 ", output, re.MULTILINE)
+
+
+def test_cmtime(hosts):
+    start_server(hosts[0], "cmtime")  # It serves until it is killed.
+    client = hosts[1].run("cmtime", "-c", 200, "-s", "127.0.0.1", "-p", PORT)
+    assert re.search(r"^connect +:", client.stdout, re.MULTILINE)
+    assert "error" not in client.stdout + client.stderr
+
+
+def test_mckey(sandbox):
+    """Each run pauses for three seconds, so they all go at once."""
+    receivers, senders = [], []
+    for link in ("ib", "roce"):
+        fabric = sandbox.fabric("--fabric", link, "--link", link)
+        for host in ("a", "b"):
+            receivers.append(fabric.host(host).start("stdbuf", "-oL", "mckey", "-m", "239.1.2.3"))
+            receivers[-1].wait_for_output("joined")
+        senders.append(fabric.host("a").start("mckey", "-m", "239.1.2.3", "-s", "-o"))
+    for result in finish_all(*receivers, *senders):
+        assert "data transfers complete" in result.stdout and "return status 0" in result.stdout
+
+
+def test_qperf(hosts):
+    port = free_port()
+    server = hosts[0].start("qperf", "-lp", port)
+    wait_for_listener(server, port)
+    client = hosts[1].run("qperf", "-lp", port, "127.0.0.1", "-cm1", "-n", 100,
+                          "rc_bw", "rc_rdma_read_bw")
+    assert len(re.findall(r"^ +bw += +[\d.]+ ", client.stdout, re.MULTILINE)) == 2
+
+
+@pytest.mark.parametrize("program", ["ib_send_bw", "ib_write_bw -q 4", "ib_read_lat",
+                                     "ib_atomic_bw"])
+def test_perftest(hosts, installation, program):
+    command = f"{program} -R -F -n 5"
+    _, client = converse(hosts, command, f"{command} 127.0.0.1",
+                         env={"LD_PRELOAD": installation.client("libfast_clock.so")})
+    assert re.search(rf"^ \d+ +{20 if '-q' in program else 5} ", client, re.MULTILINE)
