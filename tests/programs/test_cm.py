@@ -7,7 +7,7 @@ import pytest
 from harness import free_port, wait_for_listener
 from harness.process import finish_all
 
-PORT = 7471
+PORT = 7174  # udaddy's, which it has no option for.
 
 
 @pytest.fixture(params=["ib a", "ib b", "roce a", "roce b"])
@@ -19,8 +19,12 @@ def hosts(request, sandbox):
     return fabric.host(server), fabric.host("a")
 
 
+def with_port(command):
+    return command.split() + ([] if command.startswith("udaddy") else ["-p", PORT])
+
+
 def start_server(host, command, space="tcp", **options):
-    server = host.start(*command.split(), "-p", PORT, **options)
+    server = host.start(*with_port(command), **options)
     probe = host.start(host.sandbox.installation.client("await_listener"), space, PORT)
     server.wait_for(lambda: probe.so_far().status is not None, "it listens")
     probe.finish()
@@ -30,7 +34,7 @@ def start_server(host, command, space="tcp", **options):
 def converse(hosts, server, client, space="tcp", **options):
     """Both must succeed. Returns what each printed."""
     listener = start_server(hosts[0], server, space, **options)
-    results = finish_all(listener, hosts[1].start(*client.split(), "-p", PORT, **options))
+    results = finish_all(listener, hosts[1].start(*with_port(client), **options))
     return [result.stdout for result in results]
 
 
