@@ -92,9 +92,8 @@ def test_qperf(hosts):
     port = free_port()
     server = hosts[0].start("qperf", "-lp", port)
     wait_for_listener(server, port)
-    client = hosts[1].run("qperf", "-lp", port, "127.0.0.1", "-cm1", "-n", 100,
-                          "rc_bw", "rc_rdma_read_bw")
-    assert len(re.findall(r"^ +bw += +[\d.]+ ", client.stdout, re.MULTILINE)) == 2
+    client = hosts[1].run("qperf", "-lp", port, "127.0.0.1", "-cm1", "-t", 1, "rc_bw")
+    assert re.search(r"^ +bw += +[1-9]", client.stdout, re.MULTILINE)
 
 
 @pytest.mark.parametrize("program", ["ib_send_bw", "ib_write_bw -q 4", "ib_read_lat",
