@@ -33,6 +33,10 @@ class Directory {
     checked(os::sys(SYS_write, file.get(), value.data(), value.size()), "write a sysfs file");
   }
 
+  void add_copy(const std::string& name, const std::string& original) const {
+    fs::create_hard_link(path_ / original, path_ / name);
+  }
+
   void link(const std::string& name, const fs::path& target) const {
     fs::create_symlink(target, path_ / name);
   }
@@ -108,7 +112,12 @@ fs::path port_folder(const fs::path& root) {
 
 void write_port(const Directory& port, const Files& files) {
   for (const char* folder : {"gids", "gid_attrs/types", "gid_attrs/ndevs", "pkeys"}) port / folder;
-  for (const auto& [name, value] : files) port.add(name, value);
+  // Most of a table's places are empty, and a link costs a disk much less than a file does.
+  std::map<std::string_view, std::string> first_with;
+  for (const auto& [name, value] : files) {
+    const auto [first, fresh] = first_with.emplace(value, name);
+    fresh ? port.add(name, value) : port.add_copy(name, first->second);
+  }
 }
 
 void write_adapter(const Directory& adapter, const fabric::Node& node) {
