@@ -83,8 +83,9 @@ def measure(step: Callable[[Simulator, Sandbox, int], float], simulator: Simulat
 
 CASES = [
     *(Case(f"{name}-{nodes}", measure(step, verbatim, label, nodes), target,
-           measure(step, ibsim, "ibsim", nodes), most_rounds=rounds)
-      for nodes, rounds in ((1863, 5), (9472, 1))
+           measure(step, ibsim, "ibsim", nodes),
+           most_rounds=1 if step is manage and nodes > 9000 else 3)
+      for nodes in RADIXES
       for name, step, label, target in (("load", load, "fabric up", at_most(0.5)),
                                         ("discover", discover, "ibnetdiscover", at_most(0.5)),
                                         ("opensm", manage, "opensm -o", under(1)))),

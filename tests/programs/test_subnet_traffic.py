@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness import wait_until
-from harness.process import status_field
+from harness.process import finish_all, status_field
 from harness.subnets import start_opensm, subnet_up, write_file
 
 FOR_EVER, BRIEFLY = 0, 8  # Local ACK timeouts.
@@ -210,7 +210,8 @@ def test_partitions_apply_to_connections_that_exist(sandbox, fat_tree_up, enforc
     refused = subnet.counters(leaf, exit)["PortXmitConstraintErrors"]
     violations = re.search(r"PkeyViolations:\.+(\d+)",
                            subnet.run("smpquery", "portinfo", b.lid, 1).stdout)[1]
-    assert (refused, violations != "0") == ((PACKETS, False) if enforcement == "both" else (0, True))
+    assert refused == (PACKETS if enforcement == "both" else 0)
+    assert (violations == "0") == (enforcement == "both")
 
 
 def test_multicast_goes_down_a_tree_to_those_attached(fat_tree_up):
@@ -244,6 +245,19 @@ def test_perftest_joins_a_group_through_the_sa(managed):
     server, client = (managed.host(host).command(*command) for host in ("host-2", "host-40"))
     managed.sandbox.pair(server, client)
     assert managed.counters(managed.lid("host-2"), 1, "-x")["PortMulticastRcvPkts"] >= 20
+
+
+def test_librdmacm_finds_its_paths_and_groups_through_either_manager(managed):
+    a, b = managed.host("host-0"), managed.host("host-53")
+    member = b.start("stdbuf", "-oL", "mckey", "-m", "239.1.2.3")
+    member.wait_for_output("joined")
+    sender = a.start("mckey", "-m", "239.1.2.3", "-s")
+    server = b.start("rping", "-s", "-V", "-C", 5, "-p", 7174)
+    b.run(b.sandbox.installation.client("await_listener"), "tcp", 7174)
+    client = a.start("rping", "-c", "-V", "-C", 5, "-p", 7174, "-a", "127.0.0.54")
+    finish_all(member, sender, server, client)
+    received = managed.counters(managed.lid("host-53"), 1, "-x")
+    assert received["PortMulticastRcvPkts"] == 10 and received["PortUnicastRcvPkts"] >= 5 * 4
 
 
 def test_a_roce_link_can_be_cut_too(sandbox):
