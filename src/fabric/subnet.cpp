@@ -40,7 +40,7 @@ void Subnet::show_addresses(PortId id) {
   const bool roce = link == LinkLayer::kRoce;
   // RoCE users hard-code index 1 (as on Soft-RoCE) or 3 (as on ConnectX) for IPv4.
   const Gid ipv4 = Gid::from_ipv4(kFirstHostAddress + raw(port.host));
-  host.guid = port.guid;
+  host.guid = node_of(id).guid;
   host.lid = roce ? Lid{} : port.lid();
   host.gid_table = {port.gid(), ipv4, Gid::with_prefix(kUniqueLocalPrefix, port.guid), ipv4};
   host.pkey_table = port.pkeys;

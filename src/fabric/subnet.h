@@ -14,7 +14,7 @@ enum class AtomicLevel : uint8_t { kHca, kGlobal };
 
 /// An adapter's port as programs see it. Its addresses are copies of the port's own.
 struct Host {
-  Guid guid;
+  Guid guid;  ///< The node's. The port's own is in its GIDs.
   PortId port;
   Lid lid;  ///< RoCE is routed by LIDs too, but shows none.
   AtomicLevel atomics;
