@@ -27,6 +27,12 @@ add_layer(cm/protocol verbatim_fabric)
 add_layer(cm verbatim_cm_protocol verbatim_mad)
 add_layer(broker verbatim_mad_protocol verbatim_link verbatim_subnet)
 
+# These two are for the commands alone.
+find_package(fmt REQUIRED)
+find_package(tomlplusplus REQUIRED)
+add_layer(rules verbatim_fabric fmt::fmt tomlplusplus::tomlplusplus)
+add_layer(report verbatim_fabric fmt::fmt)
+
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
 set(library lib/libverbatim.so)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
@@ -40,10 +46,9 @@ set_target_properties(verbatim_preload PROPERTIES
   OUTPUT_NAME verbatim LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
 
 find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(verbatim ${cli_sources})
-target_link_libraries(verbatim PRIVATE verbatim_broker CLI11::CLI11 fmt::fmt)
+target_link_libraries(verbatim PRIVATE verbatim_broker verbatim_rules verbatim_report CLI11::CLI11)
 target_compile_definitions(verbatim PRIVATE
   VERBATIM_VERSION="${PROJECT_VERSION}" VERBATIM_LIBRARY="${library}")
 set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -8,14 +8,15 @@ namespace {
 /// Programs announce a port just before they listen on it. Hardware is too slow to catch them out.
 constexpr std::chrono::milliseconds kListenerGrace{200};
 constexpr size_t kMaxEarlyRequests = 1024;
+constexpr size_t kMaxIgnoredRequests = 16384;
 
 }  // namespace
 
-CmSorter::CmSorter(EventLoop& loop, MadExchange& exchange, const fabric::Subnet& subnet,
-                   const fabric::Processes& processes)
+CmSorter::CmSorter(EventLoop& loop, MadExchange& exchange, nic::HostMemory& memory)
     : exchange_(exchange),
-      subnet_(subnet),
-      processes_(processes),
+      memory_(memory),
+      subnet_(memory.subnet),
+      processes_(memory.processes),
       grace_timer_(loop, [this] { refuse_overdue(); }) {
   exchange.add(*this);
 }
@@ -63,13 +64,38 @@ bool CmSorter::find_listener(const subnet::Arrival& request) {
       peer.lid, peer.global ? std::optional(peer.header.destination) : std::nullopt);
   const std::optional<Member> listener = ports_.listener_for(target, request.host, asker);
   if (!listener) return false;
-  if (listener->host == request.host) return deliver(listener->process, request);
+  if (listener->host == request.host) {
+    return is_sabotaged(request, listener->process) || deliver(listener->process, request);
+  }
   if (asker == fabric::kNoHost || target.destination.family == cm::Family::kNone ||
       cm::names_one_host(subnet_, target.destination.ip)) {
     return false;
   }
   exchange_.send(request.host,
                  cm::redirection_of(request.packet, subnet_[listener->host].gids().front()));
+  return true;
+}
+
+/// Fault rules see a request once, as it is about to reach its listener, and apply to either end.
+bool CmSorter::is_sabotaged(const subnet::Arrival& request, fabric::ProcessId listener) {
+  using fabric::FaultKind;
+  const std::pair attempt(cm::PeerEnd::sender_of(request.packet),
+                          request.packet.mad.header.transaction.get());
+  if (std::ranges::find(ignored_, attempt) != ignored_.end()) return true;
+  const fabric::ProcessId asker = cm::process_of(processes_, attempt.first.id);
+  const auto firing = memory_.faults.decide([&](const fabric::FaultRule& rule) {
+    return (rule.kind == FaultKind::kReject || rule.kind == FaultKind::kTimeOut) &&
+           (rule.applies_to(memory_.processes[asker].identity) ||
+            rule.applies_to(memory_.processes[listener].identity));
+  });
+  if (!firing) return false;
+  memory_.record(asker, nic::RuleFired{firing->rule}, listener);
+  if (firing->kind == FaultKind::kReject) {
+    exchange_.send(request.host, cm::refusal_of(request.packet, cm::RejectReason(firing->code)));
+  } else {
+    if (ignored_.size() == kMaxIgnoredRequests) ignored_.pop_front();
+    ignored_.push_back(attempt);
+  }
   return true;
 }
 

@@ -3,14 +3,14 @@
 #include "broker/cm_ledger.h"
 #include "broker/cm_ports.h"
 #include "broker/mad_exchange.h"
+#include "nic/host_memory.h"
 
 namespace verbatim::broker {
 
 /// Gives each CM message to the process that it is for, and answers for those that are not there.
 class CmSorter : MadExchange::Sorter {
  public:
-  CmSorter(EventLoop& loop, MadExchange& exchange, const fabric::Subnet& subnet,
-           const fabric::Processes& processes);
+  CmSorter(EventLoop& loop, MadExchange& exchange, nic::HostMemory& memory);
 
   CmPorts& ports() { return ports_; }
   void listen(const Member& member, const fabric::ListenOnPort& request);
@@ -27,17 +27,21 @@ class CmSorter : MadExchange::Sorter {
 
   bool deliver(fabric::ProcessId process, const subnet::Arrival& arrival);
   bool find_listener(const subnet::Arrival& request);
+  bool is_sabotaged(const subnet::Arrival& request, fabric::ProcessId listener);
   void hold(const subnet::Arrival& request);
   void forget_early(const cm::PeerEnd& sender);
   void refuse_overdue();
   void answer_stray(const subnet::Arrival& arrival);
 
   MadExchange& exchange_;
+  nic::HostMemory& memory_;
   const fabric::Subnet& subnet_;
   const fabric::Processes& processes_;
   CmPorts ports_;
   CmLedger ledger_;
   std::deque<Early> early_;
+  /// Requests that a fault rule leaves unanswered, however often they are repeated.
+  std::deque<std::pair<cm::PeerEnd, TransactionId>> ignored_;
   EventLoop::Timer grace_timer_;
 };
 

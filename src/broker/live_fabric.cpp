@@ -29,13 +29,15 @@ LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer lin
       domains_(memory_),
       mads_(loop, memory_.subnet),
       keeper_(loop, std::move(location), memory_, mads_, descriptors_),
-      cm_(loop, mads_, memory_.subnet, memory_.processes),
+      cm_(loop, mads_, memory_),
       mad_clients_(
           mads_, memory_.processes,
           [this](fabric::HostId host, bool present) { keeper_.note_manager(host, present); }),
       nic_(memory_, add_process(), *this),
       reader_(*memory_.coherence.add_reader(nic_.self)),
       watcher_(loop, nic_, reader_),
+      outages_(loop, nic_, keeper_, watcher_),
+      faults_(loop, nic_, keeper_, outages_),
       departure_timer_(loop, [this] { advance_departures(); }) {
   mads_.add(mad_clients_);
 }
@@ -58,9 +60,29 @@ void LiveFabric::serve(const fabric::Attach& request, Member& member, Exchange& 
   require(member.process == ProcessId{}, "the process has attached already");
   member = {add_process(), host};
   keeper_.add(member);
+  fabric::Process& process = memory_.processes[member.process];
+  const std::string_view description = memory_.subnet.node_of(memory_.subnet[host].port).name();
+  process.identity = {request.pid, request.sessions, host,
+                      fabric::to_name(description.substr(0, description.find(' ')))};
+  faults_.admit(process);
   exchange.reply.process = member.process;
   exchange.reply.host = member.host;
   exchange.to_pass = file_.get();
+}
+
+void LiveFabric::serve(const fabric::Join& request, Member& member, Exchange& exchange) {
+  keeper_.serve(request, member, exchange);
+  faults_.note_new_host();
+}
+
+void LiveFabric::serve(const fabric::MapFabric& /*request*/, Member& /*member*/,
+                       Exchange& exchange) {
+  exchange.to_pass = file_.get();
+}
+
+void LiveFabric::serve(const fabric::StartOutage& request, Member& /*member*/,
+                       Exchange& /*exchange*/) {
+  outages_.start(request);
 }
 
 void LiveFabric::serve(const fabric::Offer& request, Member& member, Exchange& exchange) {
@@ -143,7 +165,8 @@ void LiveFabric::serve(const fabric::ReleasePort& request, Member& member, Excha
   cm_.ports().release(member.process, request.handle);
 }
 
-void LiveFabric::remove(const Member& member) {
+void LiveFabric::remove(Member& member) {
+  faults_.end_session(member);
   if (member.process == ProcessId{}) return;
   mads_.close_line(member.process);
   keeper_.remove(member);

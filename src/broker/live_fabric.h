@@ -5,6 +5,7 @@
 #include "broker/cm_sorter.h"
 #include "broker/departure.h"
 #include "broker/descriptor_store.h"
+#include "broker/fault_keeper.h"
 #include "broker/mad_registry.h"
 #include "broker/subnet_keeper.h"
 #include "broker/xrc_domains.h"
@@ -21,8 +22,15 @@ class LiveFabric : nic::BrokerPort {
   /// Each of these throws its refusal.
   template <class Request>
   void serve(const Request& request, Member& member, Exchange& exchange) {
-    keeper_.serve(request, member, exchange);
+    if constexpr (requires { faults_.serve(request, member, exchange); }) {
+      faults_.serve(request, member, exchange);
+    } else {
+      keeper_.serve(request, member, exchange);
+    }
   }
+  void serve(const fabric::Join& request, Member& member, Exchange& exchange);
+  void serve(const fabric::MapFabric& request, Member& member, Exchange& exchange);
+  void serve(const fabric::StartOutage& request, Member& member, Exchange& exchange);
   void serve(const fabric::CollectTraffic& request, Member& member, Exchange& exchange);
   void serve(const fabric::Attach& request, Member& member, Exchange& exchange);
   void serve(const fabric::Offer& request, Member& member, Exchange& exchange);
@@ -43,7 +51,7 @@ class LiveFabric : nic::BrokerPort {
   SubnetKeeper& keeper() { return keeper_; }
 
   /// Call this when a member's connection has ended.
-  void remove(const Member& member);
+  void remove(Member& member);
 
  private:
   fabric::ProcessId add_process();
@@ -54,6 +62,7 @@ class LiveFabric : nic::BrokerPort {
   void watch(QpNumber qp) override { watcher_.watch(qp); }
   bool is_this_process() const override { return true; }
   void post_later(const fabric::PostEvent& event) override { descriptors_.post(event); }
+  void start_outage(const fabric::StartOutage& outage) override { outages_.start(outage); }
 
   os::Fd file_;
   os::Mapping mapping_;
@@ -69,6 +78,8 @@ class LiveFabric : nic::BrokerPort {
   nic::Nic nic_;
   nic::Reader& reader_;
   QpWatcher watcher_;
+  Outages outages_;
+  FaultKeeper faults_;
   std::map<fabric::ProcessId, Departure> departures_;
   os::Duration departure_nap_{};
   EventLoop::Timer departure_timer_;

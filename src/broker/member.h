@@ -8,6 +8,7 @@ namespace verbatim::broker {
 struct Member {
   fabric::ProcessId process{};
   fabric::HostId host{};
+  fabric::SessionId session{};  ///< The one that it has opened.
 };
 
 /// One request's descriptors and its reply.

@@ -17,13 +17,18 @@ namespace {
 /// A child that is just calling exec has no environment to be found by.
 constexpr std::chrono::milliseconds kLinger{50};
 
+Users::Marker marker_of(const fabric::Location& location) {
+  return [start = std::string(fabric::kHostVariable) + "=" + location.root_of("")](
+             std::string_view variable) { return variable.starts_with(start); };
+}
+
 class Server {
  public:
   Server(const fabric::Location& location, os::Fd listener)
       : location_(location),
         listener_(std::move(listener)),
         arrivals_(loop_, listener_.get(), EPOLLIN | EPOLLET, [this] { accept_all(); }),
-        users_(loop_, location, [this] { idle_check_.set_after(kLinger); }),
+        users_(loop_, marker_of(location), [this] { idle_check_.set_after(kLinger); }),
         idle_check_(loop_, [this] { end_if_idle(); }) {
     idle_check_.set_after(kLinger);
   }

@@ -135,11 +135,22 @@ void SubnetKeeper::serve(const fabric::LinkChanged& request, Member& /*member*/,
 
 void SubnetKeeper::serve(const fabric::SetLink& request, Member& /*member*/,
                          Exchange& /*exchange*/) {
-  const fabric::PortId id = subnet::cabled_port(subnet_, request.node.data(), request.port);
-  if (subnet_[id].cut != request.up) return;
-  subnet_[id].cut = subnet_[subnet_[id].peer].cut = !request.up;
+  set_link(subnet::cabled_port(subnet_, request.node.data(), request.port), request.up);
+}
+
+bool SubnetKeeper::set_link(fabric::PortId id, bool up) {
+  if (subnet_[id].cut != up) return false;
+  subnet_[id].cut = subnet_[subnet_[id].peer].cut = !up;
   subnet_.retrain(id);
   link_changed(id);
+  return true;
+}
+
+fabric::HostId SubnetKeeper::find_host(const std::string& name) {
+  if (!grows_) return loaded_host(name);
+  if (!fabric::is_plain_name(name)) fail(EINVAL, fabric::kPlainNameRule);
+  const auto known = folders_.find(name);
+  return known != folders_.end() ? known->second : fabric::kNoHost;
 }
 
 void SubnetKeeper::link_changed(fabric::PortId port) {

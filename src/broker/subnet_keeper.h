@@ -28,6 +28,10 @@ class SubnetKeeper {
   void serve(const fabric::LinkChanged& request, Member& member, Exchange& exchange);
   void serve(const fabric::SetLink& request, Member& member, Exchange& exchange);
 
+  /// Returns false if the cable was so already.
+  bool set_link(fabric::PortId id, bool up);
+  /// kNoHost if such a host may yet appear. Throws if it cannot.
+  fabric::HostId find_host(const std::string& name);
   /// The host whose files are in this folder.
   fabric::HostId host_in(const std::string& folder) const;
   void add(const Member& member) { hosts_.at(member.host).add(member.process); }

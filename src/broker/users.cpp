@@ -10,20 +10,18 @@
 namespace verbatim::broker {
 namespace {
 
-bool has_variable(const char* pid, std::string_view start) {
+bool has_variable(const char* pid, const Users::Marker& marker) {
   std::ifstream environment(std::string("/proc/") + pid + "/environ");
   for (std::string variable; std::getline(environment, variable, '\0');) {
-    if (variable.starts_with(start)) return true;
+    if (marker(variable)) return true;
   }
   return false;
 }
 
 }  // namespace
 
-Users::Users(EventLoop& loop, const fabric::Location& location, EventLoop::Callback last_left)
-    : loop_(loop),
-      marker_(std::string(fabric::kHostVariable) + "=" + location.root_of("")),
-      last_left_(std::move(last_left)) {}
+Users::Users(EventLoop& loop, Marker marker, EventLoop::Callback last_left)
+    : loop_(loop), marker_(std::move(marker)), last_left_(std::move(last_left)) {}
 
 void Users::add(os::Fd pidfd) {
   if (!pidfd) return;

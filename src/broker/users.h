@@ -1,17 +1,20 @@
 #pragma once
 
 #include <list>
+#include <optional>
 
 #include "broker/event_loop.h"
-#include "fabric/location.h"
 
 namespace verbatim::broker {
 
-/// The processes that were started on a fabric, and so may yet open its devices.
+/// The processes that were started on a fabric or in a session, and so may yet open a device.
 class Users {
  public:
+  /// Whether a "NAME=value" of its environment shows a process to be one.
+  using Marker = std::function<bool(std::string_view)>;
+
   /// `last_left` is called when those that are known have all ended.
-  Users(EventLoop& loop, const fabric::Location& location, EventLoop::Callback last_left);
+  Users(EventLoop& loop, Marker marker, EventLoop::Callback last_left);
 
   void add(os::Fd pidfd);
   /// With none known, this looks for the children that they left running.
@@ -24,7 +27,7 @@ class Users {
   };
 
   EventLoop& loop_;
-  std::string marker_;
+  Marker marker_;
   EventLoop::Callback last_left_;
   std::list<User> users_;
 };

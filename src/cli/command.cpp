@@ -8,6 +8,13 @@ std::string fault_in_name(const std::string& name) {
   return fabric::is_plain_name(name) ? "" : fabric::kPlainNameRule;
 }
 
+CLI::App& add_on_fabric(CLI::App& parent, const std::string& name, const std::string& help,
+                        std::string& fabric) {
+  CLI::App& command = *parent.add_subcommand(name, help);
+  command.add_option("NAME", fabric, "The fabric")->required()->check(fault_in_name);
+  return command;
+}
+
 void add_link_option(CLI::App& command, std::optional<LinkLayer>& link) {
   add_choice(command, "--link", link, {{"ib", LinkLayer::kInfiniBand}, {"roce", LinkLayer::kRoce}},
              "The fabric's link layer; a new fabric's default is ib");

@@ -12,6 +12,8 @@ namespace verbatim::cli {
 
 /// The exit statuses that are ours rather than the command's, as env(1) has them.
 inline constexpr int kUsageError = 2;
+/// The command succeeded, but something that an option required did not happen.
+inline constexpr int kRequirementUnmet = 99;
 inline constexpr int kOwnFailure = 125;
 inline constexpr int kCannotExecute = 126;
 inline constexpr int kNotFound = 127;
@@ -38,6 +40,10 @@ void add_choice(CLI::App& command, const std::string& name, std::optional<Value>
       ->check(CLI::IsMember(choices))
       ->type_name("");
 }
+
+/// A subcommand whose first argument names a fabric.
+CLI::App& add_on_fabric(CLI::App& parent, const std::string& name, const std::string& help,
+                        std::string& fabric);
 
 void add_link_option(CLI::App& command, std::optional<LinkLayer>& link);
 

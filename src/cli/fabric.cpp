@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cli/fault_client.h"
+#include "cli/fault_options.h"
 #include "cli/launch.h"
-#include "fabric/connection.h"
-#include "os/unix_socket.h"
 #include "subnet/topology.h"
 
 namespace verbatim::cli {
@@ -33,12 +33,6 @@ os::Fd copy_to_memory(const std::string& path) {
   fail(EFBIG, path + " is over 256 MiB, which is more than any subnet needs");
 }
 
-fabric::Connection connect_to_running(const std::string& name) {
-  os::Fd socket = os::connect_to(locate_fabric(name).socket());
-  if (!socket) fail(ENOENT, "no fabric named " + name + " is running");
-  return fabric::Connection(std::move(socket));
-}
-
 int bring_up(const FabricOptions& options) {
   const os::Fd topology = options.topology.empty() ? os::Fd() : copy_to_memory(options.topology);
   try {
@@ -54,7 +48,11 @@ int bring_up(const FabricOptions& options) {
 }
 
 int bring_down(const FabricOptions& options) {
-  connect_to_running(options.name).ask(fabric::EndFabric{});
+  fabric::Connection broker = connect_to_running(options.name);
+  for (const RuleStatus& status : FaultClient(broker).list()) {
+    if (status.rule.session == fabric::SessionId{}) report_if_unfired(status);
+  }
+  broker.ask(fabric::EndFabric{});
   return EXIT_SUCCESS;
 }
 
@@ -64,15 +62,9 @@ int set_link(const FabricOptions& options, bool up) {
   return EXIT_SUCCESS;
 }
 
-CLI::App& add_on_fabric(CLI::App& parent, const std::string& name, const std::string& help,
-                        FabricOptions& options) {
-  CLI::App& command = *parent.add_subcommand(name, help);
-  command.add_option("NAME", options.name, "The fabric")->required()->check(fault_in_name);
-  return command;
-}
-
 void add_up(CommandLine& line, CLI::App& parent, const std::shared_ptr<FabricOptions>& options) {
-  CLI::App& up = add_on_fabric(parent, "up", "Start a fabric that lasts until `down`", *options);
+  CLI::App& up =
+      add_on_fabric(parent, "up", "Start a fabric that lasts until `down`", options->name);
   up.add_option("--topology", options->topology,
                 "What ibnetdiscover printed, or - for standard input; without it, hosts appear as "
                 "they are named")
@@ -97,14 +89,15 @@ void add_fabric_command(CommandLine& line) {
   CLI::App& command = *line.app.add_subcommand("fabric", "Start, end or change a fabric");
   command.require_subcommand(1);
   add_up(line, command, options);
-  add_on_fabric(command, "down", "End a fabric; its programs' devices fail", *options)
+  add_fault_commands(line, command);
+  add_on_fabric(command, "down", "End a fabric; its programs' devices fail", options->name)
       .callback([&line, options] { line.action = [options] { return bring_down(*options); }; });
 
   CLI::App& link = *command.add_subcommand("link", "Pull a cable out, or put it back");
   link.require_subcommand(1);
   for (const bool up : {false, true}) {
     CLI::App& change =
-        add_on_fabric(link, up ? "up" : "down", up ? "Put it back" : "Pull it out", *options);
+        add_on_fabric(link, up ? "up" : "down", up ? "Put it back" : "Pull it out", options->name);
     change.add_option("NODE", options->node, "Either end's description or GUID")->required();
     change.add_option("PORT", options->port, "Its port, if it has several cables")
         ->check(CLI::Range(1, 254));

@@ -102,4 +102,10 @@ os::Fd connect_or_start(const fabric::Location& location) {
   return socket;
 }
 
+fabric::Connection connect_to_running(const std::string& name) {
+  os::Fd socket = os::connect_to(locate_fabric(name).socket());
+  if (!socket) fail(ENOENT, "no fabric named " + name + " is running");
+  return fabric::Connection(std::move(socket));
+}
+
 }  // namespace verbatim::cli

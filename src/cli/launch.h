@@ -3,8 +3,8 @@
 #include <string>
 
 #include "cli/command.h"
+#include "fabric/connection.h"
 #include "fabric/location.h"
-#include "os/fd.h"
 
 /// How the commands find a fabric, and start its broker.
 namespace verbatim::cli {
@@ -16,5 +16,6 @@ void add_broker_command(CommandLine& line);
 fabric::Location locate_fabric(const std::string& name);
 
 os::Fd connect_or_start(const fabric::Location& location);
+fabric::Connection connect_to_running(const std::string& name);
 
 }  // namespace verbatim::cli

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/launch.h"
+#include "cli/session.h"
 #include "cli/supervise.h"
 #include "fabric/connection.h"
 #include "memory/route_choice.h"
@@ -21,6 +22,7 @@ struct RunOptions {
   std::optional<LinkLayer> link;
   std::optional<fabric::AtomicLevel> atomics;
   std::string memory = "auto";
+  SessionOptions session;
 };
 
 std::string find_library() {
@@ -40,23 +42,31 @@ void preload(const std::string& library) {
   setenv("LD_PRELOAD", list.c_str(), 1);
 }
 
-/// Returns the name of the host's folder.
-std::string join(const fabric::Location& location, const RunOptions& options) {
+/// The reply has the host and its folder.
+fabric::Reply join(fabric::Connection& broker, const RunOptions& options) {
   const os::Fd self(checked(os::sys(SYS_pidfd_open, getpid(), 0), "open a pidfd"));
-  return fabric::Connection(connect_or_start(location))
+  return broker
       .ask(fabric::Join{fabric::to_name(options.host), options.link, options.atomics}, self.get())
-      .reply.folder.data();
+      .reply;
 }
 
-/// `command` ends in a null pointer. Returns an exit status if it cannot be started.
+/// `command` ends in a null pointer. Returns an exit status, unless it has become the command.
 int run(const RunOptions& options, char** command) {
   const std::string library = find_library();
   const fabric::Location location = locate_fabric(options.fabric);
-  const std::string host = join(location, options);
+  fabric::Connection broker(connect_or_start(location));
+  const fabric::Reply joined = join(broker, options);
   preload(library);
-  setenv(fabric::kHostVariable, location.root_of(host).c_str(), 1);
+  setenv(fabric::kHostVariable, location.root_of(joined.folder.data()).c_str(), 1);
   setenv(memory::kRouteVariable, options.memory.c_str(), 1);
-  return become(command);
+  if (!options.session.need_session()) return become(command);
+
+  Session session(broker, joined.host, options.session);
+  std::function<void()> follow_log;
+  if (options.session.logs()) follow_log = [&] { session.follow(); };
+  const Ending ending = supervise(command, follow_log);
+  const bool satisfied = session.finish() || !options.session.require_faults;
+  return ending.succeeded() && !satisfied ? kRequirementUnmet : ending.pass_on();
 }
 
 /// Only the fabric knows whether it takes descriptions, or plain names alone.
@@ -85,6 +95,7 @@ void add_run_options(CLI::App& command, RunOptions& options) {
       ->check(CLI::IsMember({"auto", "shared", "kernel"}))
       ->type_name("")
       ->capture_default_str();
+  options.session.add_to(command);
 }
 
 /// The command starts after "--", or at the first word that is not an option.
@@ -109,6 +120,7 @@ void add_run_command(CommandLine& line) {
   add_run_options(command, *options);
   command.callback([&line, &command, options] {
     char** words = find_command(line, command.remaining());
+    options->session.read_rules();
     line.action = [options, words] { return run(*options, words); };
   });
 }

@@ -38,7 +38,8 @@ Driver::~Driver() {
 }
 
 Driver::Attachment Driver::attach(const std::string& host) {
-  const auto [reply, file] = broker_.ask(fabric::Attach{fabric::to_name(host)});
+  const auto [reply, file] = broker_.ask(
+      fabric::Attach{fabric::to_name(host), static_cast<pid_t>(os::sys(SYS_getpid)), sessions()});
   require(static_cast<bool>(file), "the process has no free descriptor", EMFILE);
   return {reply.process, reply.host,
           os::Mapping::of_file(file.get(), {0, sizeof(nic::HostMemory)})};
@@ -55,6 +56,14 @@ os::Fd Driver::fetch(fabric::ProcessId process, Handle handle) {
   os::Fd descriptor = broker_.ask(fabric::Fetch{process, handle}).passed;
   require(static_cast<bool>(descriptor), "the process has no free descriptor", EMFILE);
   return descriptor;
+}
+
+void Driver::start_outage(const fabric::StartOutage& outage) {
+  try {
+    broker_.ask(outage);
+  } catch (const std::exception&) {
+    // The broker has gone, which is an outage already.
+  }
 }
 
 [[gnu::noinline, gnu::cold]] nic::Reader* Driver::enrol_thread() {

@@ -96,6 +96,7 @@ class Driver : nic::BrokerPort {
   void watch(QpNumber qp) override { broker_.tell(fabric::Watch{qp}); }
   bool is_this_process() const override { return false; }
   void post_later(const fabric::PostEvent& event) override { broker_.tell(event); }
+  void start_outage(const fabric::StartOutage& outage) override;
 
   const uint64_t serial_;
   std::atomic<bool> sharing_deferred_{false};

@@ -30,6 +30,9 @@ struct ProcessState {
     if (const char* root = std::getenv(fabric::kHostVariable)) {
       placement = fabric::Placement::from_root(root);
     }
+    if (const char* list = std::getenv(fabric::kSessionsVariable)) {
+      sessions = fabric::Sessions::parse(list);
+    }
     pthread_key_create(&thread_exit, on_thread_exit);
   }
 
@@ -39,6 +42,7 @@ struct ProcessState {
   }
 
   std::optional<fabric::Placement> placement;
+  fabric::Sessions sessions;
   memory::RouteChoice routes = route_choice();
   pthread_key_t thread_exit{};
   std::mutex mutex;
@@ -77,6 +81,14 @@ const fabric::Placement* placement() {
 void notice_thread_exit() {
   ProcessState& process = ProcessState::instance();
   pthread_setspecific(process.thread_exit, &process);
+}
+
+const fabric::Sessions& sessions() { return ProcessState::instance().sessions; }
+
+std::shared_ptr<Driver> current_driver() {
+  ProcessState& process = ProcessState::instance();
+  const std::lock_guard lock(process.mutex);
+  return process.driver.lock();
 }
 
 std::shared_ptr<Driver> acquire_driver() {

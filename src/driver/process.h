@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "fabric/location.h"
+#include "fabric/session.h"
 
 /// What there is once in a program, and how it follows forks and the ends of threads.
 namespace verbatim::driver {
@@ -16,6 +17,10 @@ void start_process();
 /// Where this process's adapter is, or null outside `verbatim run`.
 const fabric::Placement* placement();
 
+const fabric::Sessions& sessions();
+
+/// Null unless some object holds it.
+std::shared_ptr<Driver> current_driver();
 /// The process's driver, attached to the fabric now if no object holds it.
 std::shared_ptr<Driver> acquire_driver();
 

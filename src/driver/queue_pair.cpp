@@ -58,6 +58,12 @@ ibv_qp_cap checked_sizes(const ibv_qp_init_attr_ex& attributes, Transport transp
   return sizes;
 }
 
+/// It goes on counting when the device is closed and opened again.
+uint16_t next_ordinal() {
+  static std::atomic<uint64_t> created{0};
+  return std::min<uint64_t>(++created, UINT16_MAX);
+}
+
 }  // namespace
 
 QueuePair::QueuePair(DeviceContext& device, ibv_qp_init_attr_ex& attributes)
@@ -109,6 +115,7 @@ QueuePair::QueuePair(DeviceContext& device, ibv_qp_init_attr_ex& attributes)
     }
   }
   write_attributes(driver(), attributes_, initial);
+  initial.ordinal = next_ordinal();
   published_.publish(initial, IBV_QPS_RESET, endpoint, send_cq, receive_cq);
   attributes.cap = sizes_;
 }
@@ -132,9 +139,9 @@ void QueuePair::prepare_to_destroy() {
 [[gnu::flatten]] int QueuePair::post_receives(ibv_recv_wr*& list) {
   if (UNLIKELY(!receives_ || driver().inherited() ||
                guard_.live.load(std::memory_order_relaxed) == IBV_QPS_RESET)) {
-    return EINVAL;
+    return refuse_receives();
   }
-  const int error = receives_->post(list);
+  const int error = receives_->post("post_recv", list);
   // Either we see the error state here, or whoever flushes the queue sees these receives.
   driver().memory().coherence.order_as_reader();
   if (UNLIKELY(guard_.live.load(std::memory_order_relaxed) == IBV_QPS_ERR)) {
@@ -185,6 +192,7 @@ void QueuePair::enter(ibv_qp_state state, const ibv_qp_attr& attributes, int mas
   attributes_ = state == IBV_QPS_RESET ? ibv_qp_attr{} : attributes;
   write_attributes(driver(), attributes_, published_.context());
   sends_.block().for_each_flow([](fabric::Flow& flow) { flow.forget_route(); });
+  if (state != published_.state()) sends_.block().receive.forget_stop();
   if (state == IBV_QPS_RESET) published_.reset();
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.block().send.psn = Psn{attributes.sq_psn};
   if ((mask & IBV_QP_RQ_PSN) != 0) sends_.block().receive.psn = Psn{attributes.rq_psn};

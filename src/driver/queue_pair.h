@@ -37,6 +37,7 @@ class QueuePair : public ExtendedQp, public Object {
   void prepare_to_destroy() override;
   void enter(ibv_qp_state state, const ibv_qp_attr& attributes, int mask);
   void flush_receives();
+  int refuse_receives() const;
 
   Transport transport_;
   bool extended_;

@@ -20,12 +20,13 @@ class ReceiveQueue {
   os::SpinLock& lock() { return lock_; }
 
   /// Returns an errno value, and then leaves `list` at the request that failed.
-  int post(ibv_recv_wr*& list) {
+  int post(const char* verb, ibv_recv_wr*& list) {
     const std::lock_guard guard(lock_);
     for (; list != nullptr; list = list->next) {
       const auto count = static_cast<uint32_t>(list->num_sge);
-      if (count > sges_ || (count > 0 && list->sg_list == nullptr)) return EINVAL;
-      if (!find_free_slot()) return ENOMEM;
+      if (count > sges_ || (count > 0 && list->sg_list == nullptr))
+        return refuse(verb, EINVAL, *list);
+      if (!find_free_slot()) return refuse(verb, ENOMEM, *list);
       Slot& slot = slots_[cursor_];
       slot.wr_id = list->wr_id;
       slot.position = posted_;
@@ -62,6 +63,9 @@ class ReceiveQueue {
     uint32_t position;
     std::atomic<bool> busy;
   };
+
+  /// Tells the log why, and returns `error`.
+  int refuse(const char* verb, int error, const ibv_recv_wr& wr) const;
 
   bool find_free_slot() {
     for (uint32_t tried = 0; tried < depth_; ++tried) {

@@ -142,7 +142,8 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32
   const bool local = wr.opcode == IBV_WR_LOCAL_INV || wr.opcode == IBV_WR_BIND_MW;
   const nic::SgeList sges(wr.sg_list, local ? 0 : static_cast<uint32_t>(wr.num_sge));
   nic::WorkRequest request;
-  if (const int error = describe(request, wr, wr.opcode, sges, window_kind)) return error;
+  if (const int error = describe(request, wr, wr.opcode, sges, window_kind))
+    return refuse(error, wr, sges);
   if (!try_now(reader, request, sges)) park(request, sges);
   return 0;
 }
@@ -208,14 +209,14 @@ void SendQueue::begin() {
   batch_error_ = usable ? 0 : EINVAL;
 }
 
-void SendQueue::fail_batch(int error) {
-  if (batch_error_ == 0) batch_error_ = error;
+void SendQueue::fail_batch(int error, const Shape& request) {
+  if (batch_error_ == 0) batch_error_ = refuse("wr_complete", error, request);
   current_ = nullptr;
 }
 
 nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags) {
   if (const int error = batch_error_ != 0 ? batch_error_ : admit(raw(opcode), batch_size_)) {
-    fail_batch(error);
+    fail_batch(error, {raw(opcode)});
     return nullptr;
   }
   current_ = &ring_.at(block().send.tail.load(std::memory_order_relaxed) + batch_size_);
@@ -231,7 +232,8 @@ void SendQueue::stage_data(nic::SgeList sges) {
   if (current_ == nullptr) return fail_batch(EINVAL);
   nic::WorkRequest& request = current_->request;
   request.flags &= ~IBV_SEND_INLINE;
-  if (const int error = measure(request, sges)) return fail_batch(error);
+  if (const int error = measure(request, sges))
+    return fail_batch(error, {raw(request.opcode), sges.size()});
   current_->store(sges);
 }
 
@@ -240,7 +242,7 @@ void SendQueue::stage_inline(const void* bytes, size_t length) {
   nic::WorkRequest& request = current_->request;
   if (!is_in(request.opcode, kSends | kWrites) || length > inline_bytes_ ||
       request.length + length > inline_bytes_ || (bytes == nullptr && length != 0)) {
-    return fail_batch(EINVAL);
+    return fail_batch(EINVAL, {raw(request.opcode), 0, request.length + length});
   }
   std::copy_n(static_cast<const std::byte*>(bytes), length, current_->payload() + request.length);
   request.flags |= IBV_SEND_INLINE;

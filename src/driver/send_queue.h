@@ -17,6 +17,13 @@ int report_post(int error, Request* stopped_at, Request** failed) {
 /// the ring only if it has to wait. It keeps its place until a completion at or after it is polled.
 class SendQueue {
  public:
+  /// As much of a refused request as may explain that.
+  struct Shape {
+    uint32_t opcode;
+    size_t sges;
+    size_t inline_bytes;
+  };
+
   /// `sizes` have been checked, and are rounded up to what is granted.
   SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_qp_cap& sizes,
             bool signal_all);
@@ -40,7 +47,7 @@ class SendQueue {
   void stage_data(nic::SgeList sges);
   /// Adds to the request's inline bytes.
   void stage_inline(const void* bytes, size_t length);
-  void fail_batch(int error);
+  void fail_batch(int error, const Shape& request = {raw(Opcode::kSend)});
   int commit();
   void abort();
 
@@ -77,6 +84,9 @@ class SendQueue {
   /// Leaves what the QP has sent in the port counters.
   void end_flows();
   void check_destinations();
+  /// These tell the log why, and return `error`.
+  int refuse(const char* verb, int error, const Shape& request) const;
+  int refuse(int error, const ibv_send_wr& wr, nic::SgeList sges) const;
 
   os::SpinLock lock_;
   Transport transport_;

@@ -6,7 +6,9 @@
 #include <atomic>
 #include <cstdint>
 
-#include "ib/numbers.h"
+#include "fabric/name.h"
+#include "fabric/nodes.h"
+#include "fabric/session.h"
 #include "os/mapping.h"
 
 namespace verbatim::fabric {
@@ -44,9 +46,20 @@ struct CacheCounters {
   std::atomic<uint64_t> evictions;
 };
 
+/// Who a process is, to fault rules and to the log.
+struct Identity {
+  pid_t pid;
+  Sessions sessions;
+  HostId host = kNoHost;
+  Name host_name;
+};
+
 struct Process {
   alignas(os::kLineBytes) Liveness liveness;
   std::atomic<ProcessId> id;
+  bool logged;
+  std::atomic<bool> device_dead;
+  Identity identity;
   alignas(os::kLineBytes) CacheCounters cache;
 };
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <variant>
 
-#include "fabric/processes.h"
+#include "fabric/fault_table.h"
 #include "fabric/subnet.h"
 #include "ib/cm_services.h"
 #include "ib/mad_claim.h"
@@ -16,10 +16,6 @@ namespace verbatim::fabric {
 
 /// A hash of the sources that define shared layouts. Builds that differ in it must not meet.
 extern const uint64_t kBuildId;
-
-/// Room for a node's description.
-inline constexpr size_t kMaxNameLength = 64;
-using Name = std::array<char, kMaxNameLength + 1>;
 
 /// What travels through the pipe of a completion channel, a device context or an agent.
 struct Event {
@@ -37,6 +33,8 @@ struct Join {
 /// From a process that opens the device. The reply has its ids and the fabric's shared memory.
 struct Attach {
   Name folder;
+  pid_t pid;
+  Sessions sessions;
 };
 /// With a descriptor: hold it for my peers.
 struct Offer {
@@ -133,11 +131,34 @@ struct LeaveGroup {
   MulticastMemberRecord::JoinState state;
 };
 
+/// The reply has the fabric's shared memory, for a command that only looks at it.
+struct MapFabric {};
+/// The rules that this connection adds from now on belong to the session, and end with it.
+struct OpenSession {
+  SessionId id;
+  HostId host;
+  bool logged;
+};
+struct EndSession {};
+/// The reply has the rule's id.
+struct AddFault {
+  FaultRule rule;
+};
+struct RemoveFault {
+  RuleId rule;
+};
+/// A request has set off a rule that takes a port down or kills a device.
+struct StartOutage {
+  RuleId rule;
+  HostId host;
+};
+
 using Request =
     std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
                  CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole, BindPort,
                  ListenOnPort, ReleasePort, KeepFabric, EndFabric, SetLink, PortChanged,
-                 LinkChanged, CollectTraffic, JoinGroup, LeaveGroup>;
+                 LinkChanged, CollectTraffic, JoinGroup, LeaveGroup, MapFabric, OpenSession,
+                 EndSession, AddFault, RemoveFault, StartOutage>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {
@@ -154,17 +175,12 @@ struct Reply {
   uint32_t domain = 0;
   ClientNumber client{};
   uint16_t port = 0;
+  RuleId rule{};
   Name folder{};
   MulticastMemberRecord group{};
   std::array<char, 200> cause{};
 };
 
 static_assert(std::is_trivially_copyable_v<RequestMessage>);
-
-inline Name to_name(std::string_view text) {
-  Name name{};
-  text.copy(name.data(), kMaxNameLength);
-  return name;
-}
 
 }  // namespace verbatim::fabric

@@ -57,6 +57,7 @@ inline constexpr OpcodeSet kWrites = set_of(Opcode::kWrite, Opcode::kWriteWithIm
 inline constexpr OpcodeSet kAtomics = set_of(Opcode::kCompareSwap, Opcode::kFetchAdd);
 /// These write into their scatter list rather than reading from it.
 inline constexpr OpcodeSet kFetches = kAtomics | set_of(Opcode::kRead);
+inline constexpr OpcodeSet kConsumesReceive = kSends | set_of(Opcode::kWriteWithImmediate);
 /// These never leave the adapter.
 inline constexpr OpcodeSet kLocalOnly = set_of(Opcode::kLocalInvalidate, Opcode::kBindWindow);
 
@@ -75,6 +76,11 @@ constexpr OpcodeSet opcodes_of(Transport transport) {
              set_of(Opcode::kFlush, Opcode::kAtomicWrite);
     default: return 0;
   }
+}
+
+/// Whether a status comes of what a reliable responder answered, or did not.
+constexpr bool is_responders_doing(ibv_wc_status status) {
+  return status >= IBV_WC_REM_INV_REQ_ERR && status <= IBV_WC_RNR_RETRY_EXC_ERR;
 }
 
 /// The ibv_wc_opcode that reports a request's completion.

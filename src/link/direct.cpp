@@ -1,14 +1,22 @@
 #include "link/direct.h"
 
+#include "nic/diagnosis.h"
+
 namespace verbatim::link {
 
 using nic::Verdict;
+
+[[gnu::noinline, gnu::cold]] Verdict miss(nic::Pipeline& pipeline, QpNumber destination,
+                                          const nic::Message& message, Verdict verdict) {
+  pipeline.notes.cause = nic::diagnose_route(pipeline.nic, destination, message);
+  return verdict;
+}
 
 [[gnu::noinline]] nic::Response deliver_to_group(nic::Pipeline& pipeline,
                                                  const nic::Message& message) {
   const nic::QpContext& sender = message.sender;
   if (sender.transport != Transport::kUd || message.request.target != kMulticastQp) {
-    return Verdict::kSilent;
+    return miss(pipeline, kMulticastQp, message, Verdict::kSilent);
   }
   const auto find_group = [&] {
     return pipeline.nic.memory.subnet.find_group(message.path.header.destination, message.path.lid);
@@ -16,7 +24,7 @@ using nic::Verdict;
   const fabric::Group* group = find_group();
   if (group == nullptr) {
     message.ticket = 0;
-    return Verdict::kDone;
+    return miss(pipeline, kMulticastQp, message, Verdict::kSilent);
   }
   fabric::Subnet& subnet = pipeline.nic.memory.subnet;
   const PKey key = subnet.port_of(sender.host).pkeys[sender.pkey_index];
@@ -36,8 +44,10 @@ using nic::Verdict;
     }
     nic::Message copy = message;
     copy.reach.partitions = subnet.port_of(qp->context.host).partitions_for(key);
+    pipeline.notes.cause = {};
     const Verdict verdict = nic::respond(pipeline, *qp, copy).verdict;
     if (verdict == Verdict::kBusy || is_local_error(verdict)) return verdict;
+    if (verdict != Verdict::kDone) nic::explain_drop(pipeline, sender, message.request, member);
   }
   flood.record({1, fabric::header_bytes(true, true) + uint64_t{message.request.length}});
   message.ticket = 0;

@@ -6,6 +6,9 @@
 namespace verbatim::link {
 
 nic::Response deliver_to_group(nic::Pipeline& pipeline, const nic::Message& message);
+/// Notes why a message came to no QP, and passes the verdict on.
+nic::Verdict miss(nic::Pipeline& pipeline, QpNumber destination, const nic::Message& message,
+                  nic::Verdict verdict);
 
 template <class Lane>
 nic::Response deliver(Lane& pipeline, QpNumber destination, const nic::Message& message) {
@@ -13,10 +16,14 @@ nic::Response deliver(Lane& pipeline, QpNumber destination, const nic::Message& 
     return pipeline.detour([&](nic::Pipeline& full) { return deliver_to_group(full, message); });
   }
   const nic::Pinned<nic::QpView> qp = pipeline.qp(destination);
-  if (UNLIKELY(!qp)) return qp.busy ? nic::Verdict::kBusy : nic::Verdict::kGone;
+  const auto missed = [&](nic::Verdict verdict) {
+    return pipeline.detour(
+        [&](nic::Pipeline& full) { return miss(full, destination, message, verdict); });
+  };
+  if (UNLIKELY(!qp)) return qp.busy ? nic::Verdict::kBusy : missed(nic::Verdict::kGone);
   // A dead peer's pages stay mapped here, and a Write to them would succeed.
-  if (UNLIKELY(!qp->liveness->alive())) return nic::Verdict::kGone;
-  if (UNLIKELY(qp->context.host != message.reach.host)) return nic::Verdict::kSilent;
+  if (UNLIKELY(!qp->liveness->alive())) return missed(nic::Verdict::kGone);
+  if (UNLIKELY(qp->context.host != message.reach.host)) return missed(nic::Verdict::kSilent);
   return nic::respond(pipeline, *qp, message);
 }
 

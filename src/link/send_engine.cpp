@@ -1,5 +1,8 @@
 #include "link/send_engine.h"
 
+#include "link/injection.h"
+#include "nic/diagnosis.h"
+
 namespace verbatim::link {
 namespace {
 
@@ -30,20 +33,38 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
 
 }  // namespace
 
+[[gnu::flatten, gnu::noinline]] nic::Response execute(nic::Pipeline& pipeline,
+                                                      const nic::QpView& qp,
+                                                      const nic::WorkRequest& request,
+                                                      nic::SgeList sges) {
+  const nic::Response response = is_in(request.opcode, kLocalOnly)
+                                     ? nic::change_window(pipeline, qp.context, request)
+                                     : transmit(pipeline, qp, request, sges);
+  if (UNLIKELY(is_local_error(response.verdict))) {
+    pipeline.notes.cause =
+        nic::diagnose_request(pipeline.nic, qp.context, request, sges, response.verdict);
+  }
+  return response;
+}
+
 [[gnu::flatten, gnu::noinline]] bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp,
                                              const nic::WorkRequest& request, nic::SgeList sges) {
+  const nic::SendState& send = qp.block->send;
   if (const ibv_qp_state state = qp.state(); state != IBV_QPS_RTS) [[unlikely]] {
-    // In SQD an atomic that is with its executor has begun, and so is seen through.
-    if (state == IBV_QPS_SQD && qp.block->send.progress == 0) return false;
+    // In SQD a request that has begun, such as an atomic with its executor, is seen through.
+    const bool begun = send.progress != 0 || send.injection == nic::InjectionStage::kDelivered;
+    if (state == IBV_QPS_SQD && !begun) return false;
     if (state != IBV_QPS_SQD) {
+      nic::explain_flush(pipeline.nic, qp, nic::Mishap::kSendsFlushed);
       nic::complete_send(pipeline, qp, request, IBV_WC_WR_FLUSH_ERR);
       return true;
     }
   }
-  const nic::Response response = is_in(request.opcode, kLocalOnly)
-                                     ? nic::change_window(pipeline, qp.context, request)
-                                     : transmit(pipeline, qp, request, sges);
-  return nic::conclude(pipeline, qp, request, response);
+  // A request stays chosen even if its rule is removed.
+  if (UNLIKELY(qp.faulted || send.injection != nic::InjectionStage::kUndecided)) {
+    return attempt_with_faults(pipeline, qp, request, sges);
+  }
+  return nic::conclude(pipeline, qp, request, execute(pipeline, qp, request, sges));
 }
 
 [[gnu::noinline]] Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number,

@@ -43,6 +43,11 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
   return response;
 }
 
+/// Takes a request as far as it goes, without completing it. If it fails, the cause is in the
+/// notes.
+nic::Response execute(nic::Pipeline& pipeline, const nic::QpView& qp,
+                      const nic::WorkRequest& request, nic::SgeList sges);
+
 /// One attempt at one request. Returns false if it must be tried again.
 bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRequest& request,
              nic::SgeList sges);

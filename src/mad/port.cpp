@@ -20,6 +20,23 @@ os::Fd open_line(fabric::Connection& broker) {
   return line;
 }
 
+/// By a fault rule, or by a device that one has killed.
+bool is_dropped(const driver::Driver& driver, const MadHeader& mad, bool incoming) {
+  nic::HostMemory& memory = driver.memory();
+  const fabric::Process& self = memory.processes[driver.self()];
+  if (self.device_dead) return true;
+  const auto fits = [](int32_t wanted, int32_t value) {
+    return wanted == fabric::FaultRule::kAny || wanted == value;
+  };
+  const auto firing = memory.faults.decide([&](const fabric::FaultRule& rule) {
+    return rule.kind == fabric::FaultKind::kDropMad && rule.incoming == incoming &&
+           fits(rule.mad_class, raw(mad.mad_class)) && fits(rule.mad_method, raw(mad.method)) &&
+           fits(rule.mad_attribute, mad.attribute.get()) && rule.applies_to(self.identity);
+  });
+  if (firing) memory.record(driver.self(), nic::RuleFired{firing->rule});
+  return firing.has_value();
+}
+
 }  // namespace
 
 std::shared_ptr<Port> Port::acquire() {
@@ -39,6 +56,7 @@ Port::Port(std::shared_ptr<driver::Driver> driver)
 Port::~Port() { driver_->agent().give_up(*this); }
 
 void Port::send(const MadPacket& packet) {
+  if (is_dropped(*driver_, packet.mad.header, false)) return;
   const auto arrival =
       subnet::carry(driver_->memory().subnet, driver_->host().port, packet, &driver_->broker());
   if (!arrival) return;
@@ -53,6 +71,7 @@ void Port::send(const MadPacket& packet) {
 }
 
 void Port::dispatch(const MadPacket& packet) {
+  if (is_dropped(*driver_, packet.mad.header, true)) return;
   try {
     for (Client* client : clients_) {
       if (client->receive(packet)) return;

@@ -31,6 +31,8 @@ struct Guard {
   /// What the NIC itself changes, such as a QP's state. It is written through, by a reader that
   /// has the context pinned, so no cache ever holds something to write back.
   std::atomic<uint32_t> live;
+
+  bool was_fetched() const { return (version & kFetched) != 0; }
 };
 
 /// What a thread has taken from a receive queue and not yet completed. See receive_ring.h.

@@ -1,5 +1,6 @@
 #include "nic/completer.h"
 
+#include "nic/explain.h"
 #include "nic/flush.h"
 
 namespace verbatim::nic {
@@ -23,10 +24,13 @@ void deliver_event(Nic& nic, QpCq cq, uint32_t token) {
 [[gnu::noinline, gnu::cold]] void report_overrun(Pipeline& pipeline, QpCq cq) {
   if (cq.place.ignore_overrun) return;
   const QpContext& qp = cq.qp.context;
+  explain(pipeline.nic, qp,
+          {.outcome = Mishap::kCompletionLost,
+           .cause = cause::Overrun{cq.place.entries - 1, &cq.place == &qp.receive_cq}});
   if (!cq.ring.header().overrun.exchange(true)) {
     pipeline.nic.raise(qp, IBV_EVENT_CQ_ERR, cq.place.subject);
   }
-  if (enter_error(cq.qp)) {
+  if (enter_error(cq.qp, {cause::Stop::kOverrun})) {
     const bool srq = qp.transport == Transport::kXrcSrq;
     pipeline.nic.raise(qp, srq ? IBV_EVENT_SRQ_ERR : IBV_EVENT_QP_FATAL, qp.subject);
     flush_receives(pipeline, cq.qp);

@@ -62,6 +62,7 @@ struct QpContext {
   uint8_t rnr_retries;
   uint8_t rnr_timer;
   bool blocks_own_multicast;
+  uint16_t ordinal;     ///< Which of its process's QPs it is, from 1, for fault rules.
   DomainId receive_pd;  ///< The SRQ's, if there is one.
   DomainId xrc_domain;
 

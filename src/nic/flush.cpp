@@ -1,6 +1,7 @@
 #include "nic/flush.h"
 
 #include "nic/completer.h"
+#include "nic/explain.h"
 
 namespace verbatim::nic {
 namespace {
@@ -27,6 +28,14 @@ void fail_receive(Pipeline& pipeline, const QpView& qp, Completion::Kind kind, u
   Completion completion{.opcode = IBV_WC_RECV, .slot = slot, .immediate = position};
   completion.kind = kind;
   completion.status = status;
+  if (status == IBV_WC_WR_FLUSH_ERR) {
+    explain_flush(pipeline.nic, qp, Mishap::kReceivesFlushed);
+  } else {
+    explain(pipeline.nic, qp.context,
+            {.outcome = Mishap::kReceiveFailed,
+             .status = completion.status,
+             .cause = cause::SenderBrokeOff{}});
+  }
   complete(pipeline, QpCq::receive(qp), completion);
 }
 

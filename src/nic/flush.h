@@ -6,7 +6,8 @@
 namespace verbatim::nic {
 
 /// Returns false if the QP was in the error state already.
-inline bool enter_error(const QpView& qp) {
+inline bool enter_error(const QpView& qp, cause::Stop stop = {}) {
+  if (qp.state() != IBV_QPS_ERR) qp.block->receive.stop = stop;
   return qp.guard->live.exchange(IBV_QPS_ERR) != IBV_QPS_ERR;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "nic/coherence.h"
-#include "nic/contexts.h"
+#include "nic/journal.h"
 
 namespace verbatim::nic {
 
@@ -57,6 +57,8 @@ struct HostMemory {
 
   fabric::Subnet subnet;
   fabric::Processes processes;
+  fabric::FaultTable faults;
+  Journal journal;
   Coherence coherence;
   alignas(os::kPageBytes) std::array<QpContext, kQpContexts> qp_contexts;
   alignas(os::kPageBytes) std::array<MemoryContext, kMemoryContexts> memory_contexts;
@@ -74,6 +76,28 @@ struct HostMemory {
 
   QpContext& qp_context(ContextId id) { return qp_contexts[raw(id)]; }
   MemoryContext& memory_context(ContextId id) { return memory_contexts[raw(id) - kQpContexts]; }
+
+  /// Visits the places for QPs that a process has, or with zero that any has, in use or not.
+  template <class Visitor>
+  void for_each_qp_place(fabric::ProcessId process, Visitor visit) {
+    for (uint32_t block = 0; block < kQpContexts / kBlockContexts; ++block) {
+      const fabric::ProcessId owner = block_owners[block];
+      if (owner == fabric::ProcessId{} || (process != fabric::ProcessId{} && owner != process))
+        continue;
+      for (uint32_t index = 0; index < kBlockContexts; ++index) {
+        if (block + index != 0) visit(ContextId{block * kBlockContexts + index});
+      }
+    }
+  }
+
+  /// Adds to the journal, if a log is kept of the process that it happened to, or of `other`.
+  template <class Event>
+  void record(fabric::ProcessId process, const Event& event, fabric::ProcessId other = {}) {
+    const bool other_listens = other != fabric::ProcessId{} && processes[other].logged;
+    if (!processes[process].logged && !other_listens) return;
+    journal.add({processes[process].identity,
+                 other_listens ? processes[other].identity.sessions : fabric::Sessions{}, event});
+  }
 
   /// A number that nothing else on the fabric has. Never zero.
   uint32_t new_serial() {

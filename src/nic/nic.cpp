@@ -1,5 +1,7 @@
 #include "nic/nic.h"
 
+#include "nic/fault_selection.h"
+
 namespace verbatim::nic {
 namespace {
 
@@ -41,7 +43,9 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
 
   QpView view{};
   view.context = context;
-  view.express = !memory.coherence.readers_fence;
+  view.faulted = memory.faults.any(
+      [&](const fabric::FaultRule& rule) { return concerns(memory, rule, context); });
+  view.express = !memory.coherence.readers_fence && !view.faulted;
   view.guard = &memory.coherence.guard(id);
   view.liveness = &memory.processes[context.owner].liveness;
   auto* mapping = view.mappings.begin();

@@ -41,6 +41,21 @@ class Nic {
   std::atomic<uint32_t> departures_seen_;
 };
 
+/// What a fault rule has the responder do instead of executing a message.
+struct Sabotage {
+  fabric::RuleId rule;
+  Verdict verdict;
+  /// Unless it is success, the receive that the message would have consumed ends with this.
+  ibv_wc_status receive_status;
+};
+
+/// What the stages of the full lane tell each other about one attempt.
+struct AttemptNotes {
+  std::optional<Sabotage> sabotage;
+  /// Left by the first stage that finds the attempt has failed.
+  Cause cause;
+};
+
 /// One thread's trip through the NIC. The pipeline sees contexts through this alone.
 ///
 /// The stages are written once, as templates. Pipeline is the full lane, which takes anything. An
@@ -100,6 +115,7 @@ class BasicPipeline {
 
   Nic& nic;
   Pass pass;
+  [[no_unique_address]] std::conditional_t<kExpress, std::monostate, AttemptNotes> notes;
 
  private:
   template <class Value>

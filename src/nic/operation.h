@@ -2,6 +2,7 @@
 
 #include "nic/atomics.h"
 #include "nic/completer.h"
+#include "nic/explain.h"
 #include "nic/flush.h"
 #include "nic/message.h"
 #include "nic/windows.h"
@@ -17,6 +18,9 @@ class Operation {
       : pipeline_(pipeline), qp_(qp), queue_(queue), message_(message), request_(message.request) {}
 
   Verdict execute() {
+    if constexpr (!Lane::kExpress) {
+      if (UNLIKELY(pipeline_.notes.sabotage)) return sabotage(*pipeline_.notes.sabotage);
+    }
     if (opcode() == Opcode::kWrite) return write();
     if (is_in(opcode(), kSends)) return send();
     switch (opcode()) {
@@ -34,6 +38,15 @@ class Operation {
   bool allows(uint32_t access) const { return (qp_.context.access & access) != 0; }
   bool allows_fetch(uint32_t access) const {
     return allows(access) && qp_.context.reads_accepted > 0;
+  }
+
+  [[gnu::noinline, gnu::cold]] Verdict sabotage(const Sabotage& order) {
+    const bool consumes =
+        order.receive_status != IBV_WC_SUCCESS && is_in(opcode(), kConsumesReceive);
+    Receive receive;
+    if (consumes && !take(receive)) return Verdict::kNotReady;
+    pipeline_.notes.cause = cause::Injected{order.rule};
+    return consumes ? fail_receive(receive, order.receive_status, order.verdict) : order.verdict;
   }
 
   /// An empty access needs no valid key (C9-88).
@@ -113,9 +126,7 @@ class Operation {
       return verdict;
     }
     Receive receive;
-    do {
-      if (UNLIKELY(!queue_.receives.peek(receive))) return Verdict::kNotReady;
-    } while (!claim(receive));
+    if (UNLIKELY(!take(receive))) return Verdict::kNotReady;
     Completion completion{.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
                           .flags = IBV_WC_WITH_IMM,
                           .bytes = request_.length,
@@ -196,6 +207,14 @@ class Operation {
     return copy(pipeline_, buffer.pieces(), {&source, 1});
   }
 
+  /// Claims the next receive, whatever its buffer. Returns false if there is none.
+  bool take(Receive& receive) {
+    do {
+      if (UNLIKELY(!queue_.receives.peek(receive))) return false;
+    } while (!claim(receive));
+    return true;
+  }
+
   bool claim(const Receive& receive) {
     const ReceiveRing& ring = queue_.receives;
     if (UNLIKELY(!ring.claim(receive, queue_.context.number, pipeline_.nic.memory.coherence,
@@ -230,7 +249,10 @@ class Operation {
 
   /// The completion reports this error to the QP's owner, so no event does.
   Verdict fail_receive(const Receive& receive, ibv_wc_status status, Verdict verdict) {
-    enter_error(qp_);
+    if constexpr (!Lane::kExpress) {
+      explain_receive(pipeline_, qp_, queue_, message_, receive.sges(), status);
+    }
+    enter_error(qp_, {cause::Stop::kReceive, static_cast<uint8_t>(status)});
     Completion completion{.opcode = IBV_WC_RECV};
     completion.status = status;
     complete_receive(receive, completion);

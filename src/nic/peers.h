@@ -19,6 +19,8 @@ class BrokerPort {
   virtual void watch(QpNumber qp) = 0;
   virtual bool is_this_process() const = 0;
   virtual void post_later(const fabric::PostEvent& event) = 0;
+  /// Returns once it has begun.
+  virtual void start_outage(const fabric::StartOutage& outage) = 0;
 };
 
 /// The mappings and descriptors through which this process reaches others, and itself.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "nic/causes.h"
 #include "nic/send_ring.h"
 
 namespace verbatim::nic {
@@ -34,8 +35,25 @@ struct ReceiveState {
   /// In the error state: everyone who saw the QP working has left it.
   std::atomic<bool> quiet;
   std::atomic<bool> last_wqe_reported;
+  /// In an error state: why, and whether the log has said so for its sends and for its receives.
+  std::atomic<cause::Stop> stop;
+  std::array<std::atomic<bool>, 2> flush_explained;
   /// A receive that a dead sender had taken, kept for the flush. See flush.cpp.
   std::atomic<uint64_t> abandoned;
+
+  void forget_stop() {
+    stop = cause::Stop{};
+    for (std::atomic<bool>& explained : flush_explained) explained = false;
+  }
+};
+
+/// The fault that the oldest request has been chosen for.
+struct Injection {
+  fabric::Firing firing;
+  os::Time due;
+  /// When the last delay began, and the send ring's tail at that time.
+  os::Time delay_began;
+  uint64_t posted_by_then;
 };
 
 /// The part of a QP that changes with traffic, in its owner's memory file. Its flows follow,
@@ -47,6 +65,7 @@ struct QpBlock {
   alignas(os::kLineBytes) SendState send;
   alignas(os::kLineBytes) ReceiveState receive;
   alignas(os::kLineBytes) Mailbox mailbox;
+  alignas(os::kLineBytes) Injection injection;
 
   static uint32_t flows_of(Transport transport) {
     return transport == Transport::kUd ? kDatagramFlows : 1;

@@ -42,6 +42,14 @@ void complete_send(Lane& pipeline, const QpView& qp, const WorkRequest& request,
   complete(pipeline, QpCq::send(qp), completion);
 }
 
+/// Completes a request with an error, and stops its whole QP or only the send queue.
+void fail_request(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
+                  ibv_wc_status status, bool stops_qp);
+
+/// If an unreliable QP's message was lost, accounts for it and returns true.
+bool goes_unnoticed(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
+                    Verdict verdict);
+
 /// Deals with an attempt that did not succeed. Returns false if the request must be tried again.
 bool conclude_failure(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
                       Response response);

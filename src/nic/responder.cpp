@@ -1,6 +1,16 @@
 #include "nic/responder.h"
 
+#include "nic/diagnosis.h"
+
 namespace verbatim::nic {
+namespace {
+
+ibv_event_type event_for(Verdict refusal) {
+  if (refusal == Verdict::kAccessDenied) return IBV_EVENT_QP_ACCESS_ERR;
+  return refusal == Verdict::kInvalidRequest ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
+}
+
+}  // namespace
 
 [[gnu::noinline]] void announce_connection(Nic& nic, const QpView& qp) {
   if (!qp.block->receive.established.exchange(true) && qp.context.transport != Transport::kUd) {
@@ -8,15 +18,28 @@ namespace verbatim::nic {
   }
 }
 
+[[gnu::noinline, gnu::cold]] Verdict ignore(Pipeline& pipeline, const QpView& qp,
+                                            const Message& message) {
+  pipeline.notes.cause = diagnose_silence(pipeline.nic, qp, message);
+  return Verdict::kSilent;
+}
+
 [[gnu::noinline, gnu::cold]] Response refuse(Pipeline& pipeline, const QpView& qp,
+                                             const QpView* queue, const Message& message,
                                              Verdict verdict) {
   if (!qp.liveness->alive()) return Verdict::kGone;
+  if (verdict == Verdict::kBusy || is_local_error(verdict)) return verdict;
+  if (Cause& cause = pipeline.notes.cause; !is_known(cause)) {
+    cause = diagnose_refusal(pipeline.nic, qp.context, queue, message.request, verdict);
+  }
   if (verdict == Verdict::kNotReady) return {verdict, qp.context.rnr_timer};
-  if (verdict != Verdict::kInvalidRequest && verdict != Verdict::kAccessDenied) return verdict;
-  if (is_reliable(qp.context.transport) && enter_error(qp)) {
-    const bool access = verdict == Verdict::kAccessDenied;
-    pipeline.nic.raise(qp.context, access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR,
-                       qp.context.subject);
+  // A QP that is in the error state already has told its owner by a completion.
+  if (calls_for_retry(verdict) || !is_reliable(qp.context.transport) || qp.state() == IBV_QPS_ERR) {
+    return verdict;
+  }
+  explain_message(pipeline, qp.context, message, Mishap::kRefusedPeer);
+  if (enter_error(qp, {cause::Stop::kRefusal})) {
+    pipeline.nic.raise(qp.context, event_for(verdict), qp.context.subject);
     flush_receives(pipeline, qp);
   }
   return verdict;

@@ -43,14 +43,16 @@ Pinned<QpView> find_xrc_srq(Lane& pipeline, const QpContext& qp, QpNumber number
 
 void announce_connection(Nic& nic, const QpView& qp);
 /// An unreliable QP drops a bad request. A reliable one answers with a NAK and stops.
-Response refuse(Pipeline& pipeline, const QpView& qp, Verdict verdict);
+Response refuse(Pipeline& pipeline, const QpView& qp, const QpView* queue, const Message& message,
+                Verdict verdict);
+Verdict ignore(Pipeline& pipeline, const QpView& qp, const Message& message);
 
 /// The responder: checks a message against a QP's state and keys, and executes it. Unless it
 /// answers kDone or an error, it has changed nothing.
 template <class Lane>
 Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
   if (UNLIKELY(!admits(pipeline, qp, message))) {
-    return Verdict::kSilent;
+    return pipeline.detour([&](Pipeline& full) { return ignore(full, qp, message); });
   }
   if (UNLIKELY(qp.state() == IBV_QPS_RTR && !qp.block->receive.established)) {
     if constexpr (Lane::kExpress) return Verdict::kBusy;
@@ -64,7 +66,8 @@ Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
   }
   if (verdict == Verdict::kDone) verdict = Operation(pipeline, qp, *queue, message).execute();
   if (UNLIKELY(verdict != Verdict::kDone)) {
-    return pipeline.detour([&](Pipeline& full) { return refuse(full, qp, verdict); });
+    return pipeline.detour(
+        [&](Pipeline& full) { return refuse(full, qp, queue.value, message, verdict); });
   }
   if (!is_datagram(qp.context.transport, Lane::opcode(message.request))) {
     qp.block->receive.psn.store(message.psn + message.packets, std::memory_order_relaxed);

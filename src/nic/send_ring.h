@@ -35,6 +35,9 @@ struct StoredRequest {
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
 };
 
+/// What fault rules have made of a request. The rest is in QpBlock::injection.
+enum class InjectionStage : uint8_t { kUndecided, kSpared, kChosen, kDelivered };
+
 /// The state of a QP's requester. It belongs to the owner while the ring is empty, and otherwise
 /// to whoever holds `running`.
 struct SendState {
@@ -50,6 +53,7 @@ struct SendState {
 
   // How far the oldest request has come.
   Verdict waiting_for;
+  InjectionStage injection;
   uint32_t progress;  ///< An atomic's ticket, or the next member of a multicast group.
   os::Time deadline;
 
@@ -58,6 +62,7 @@ struct SendState {
   }
   void forget_attempts() {
     waiting_for = Verdict::kDone;
+    injection = InjectionStage::kUndecided;
     progress = 0;
   }
 };

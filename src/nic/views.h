@@ -16,6 +16,8 @@ struct QpView {
   QpBlock* block;
   /// Whether its requests may take the express lane.
   bool express;
+  /// Whether any fault rule looks at them.
+  bool faulted;
   QpContext context;
   CompletionRing send_cq;
   CompletionRing receive_cq;

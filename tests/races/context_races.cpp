@@ -24,6 +24,7 @@ class StubBroker : public BrokerPort {
   void watch(QpNumber /*qp*/) override {}
   bool is_this_process() const override { return false; }
   void post_later(const fabric::PostEvent& /*event*/) override {}
+  void start_outage(const fabric::StartOutage& /*outage*/) override {}
 };
 
 /// An owner and a peer. Two of the three readers are the peer's, so their misses can merge.

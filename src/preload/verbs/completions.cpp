@@ -41,7 +41,7 @@ void add_polling_operations(ibv_cq_ex& table) {
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
-  return pointer_or_null([=] {
+  return pointer_or_null("create_cq", [=] {
     auto& cq = create<CompletionQueue>(device_of(context), argument(attributes));
     add_polling_operations(cq);
     return &cq;
@@ -65,10 +65,12 @@ VERBATIM_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* 
 }
 
 VERBATIM_EXPORT int ibv_resize_cq(ibv_cq* cq, int capacity) {
-  return error_number([=] { driver::find<CompletionQueue>(cq).resize(capacity); });
+  return error_number("resize_cq", [=] { driver::find<CompletionQueue>(cq).resize(capacity); });
 }
 
-VERBATIM_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy(driver::Kind::kCq, cq); }
+VERBATIM_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
+  return destroy("destroy_cq", driver::Kind::kCq, cq);
+}
 
 void add_cq_operations(verbs_context& table) {
   table.create_cq_ex = create_cq_ex;

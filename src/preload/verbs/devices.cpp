@@ -39,6 +39,8 @@ ibv_device* the_device() {
 VERBATIM_EXPORT int ibv_read_sysfs_file(const char*, const char*, char*, size_t);
 
 VERBATIM_EXPORT ibv_device** ibv_get_device_list(int* count) {
+  if (count != nullptr) *count = 0;
+  if (error_number("get_device_list", [] {}) != 0) return nullptr;
   auto** list = static_cast<ibv_device**>(std::calloc(2, sizeof(void*)));
   const bool present = list != nullptr && driver::placement() != nullptr;
   if (present) list[0] = the_device();
@@ -66,7 +68,7 @@ VERBATIM_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
 }
 
 VERBATIM_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
-  return pointer_or_null([=] {
+  return pointer_or_null("open_device", [=] {
     require(device == the_device(), "there is no such device", ENODEV);
     auto& opened = create<driver::DeviceContext>(device);
     opened.priv = unknown_verb_trap();
@@ -79,7 +81,7 @@ VERBATIM_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
 }
 
 VERBATIM_EXPORT int ibv_close_device(ibv_context* context) {
-  return zero_or_minus_one([=] { Registry::instance().close(context); });
+  return zero_or_minus_one("close_device", [=] { Registry::instance().close(context); });
 }
 
 }  // namespace verbatim::preload

@@ -38,11 +38,12 @@ Kind kind_of_element(ibv_event_type type) {
 }  // namespace
 
 VERBATIM_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
-  return pointer_or_null([=] { return &create<driver::CompletionChannel>(device_of(context)); });
+  return pointer_or_null("create_comp_channel",
+                         [=] { return &create<driver::CompletionChannel>(device_of(context)); });
 }
 
 VERBATIM_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
-  return destroy(Kind::kChannel, channel);
+  return destroy("destroy_comp_channel", Kind::kChannel, channel);
 }
 
 VERBATIM_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {

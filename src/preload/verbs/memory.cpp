@@ -33,14 +33,16 @@ void copy(void* to, const void* from, size_t length) {
 }
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
-  return pointer_or_null([=] {
+  return pointer_or_null("alloc_dm", [=] {
     auto& memory = create<DeviceMemory>(device_of(context), argument(attributes));
     memory.memcpy_to_dm = [](ibv_dm* dm, uint64_t offset, const void* from, size_t length) {
-      return error_number(
-          [=] { copy(find<DeviceMemory>(dm).bytes(offset, length), from, length); });
+      return error_number("memcpy_to_dm", [=] {
+        copy(find<DeviceMemory>(dm).bytes(offset, length), from, length);
+      });
     };
     memory.memcpy_from_dm = [](void* to, ibv_dm* dm, uint64_t offset, size_t length) {
-      return error_number([=] { copy(to, find<DeviceMemory>(dm).bytes(offset, length), length); });
+      return error_number("memcpy_from_dm",
+                          [=] { copy(to, find<DeviceMemory>(dm).bytes(offset, length), length); });
     };
     return &memory;
   });
@@ -66,7 +68,7 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 
 VERBATIM_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova,
                                          unsigned access) {
-  return pointer_or_null([=] {
+  return pointer_or_null("reg_mr", [=] {
     return &create<MemoryRegion>(find<Pd>(pd), driver::Span{address, length, iova}, access);
   });
 }
@@ -81,7 +83,7 @@ VERBATIM_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int
 }
 
 VERBATIM_EXPORT ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, RegionAttributes* attributes) {
-  return pointer_or_null([=] {
+  return pointer_or_null("reg_mr", [=] {
     const uint64_t given = argument(attributes).comp_mask;
     require((given & ~(RegionAttributes::kIova | RegionAttributes::kAddress)) == 0,
             "only ordinary memory can be registered", EOPNOTSUPP);
@@ -89,14 +91,16 @@ VERBATIM_EXPORT ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, RegionAttributes* attributes) 
     const uint64_t iova = (given & RegionAttributes::kIova) != 0
                               ? attributes->iova
                               : reinterpret_cast<uint64_t>(attributes->address);
-    return ibv_reg_mr_iova2(pd, attributes->address, attributes->length, iova, attributes->access);
+    return &create<MemoryRegion>(find<Pd>(pd),
+                                 driver::Span{attributes->address, attributes->length, iova},
+                                 attributes->access);
   });
 }
 
 VERBATIM_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length,
                                  int access) {
   const auto changes = [=](ibv_rereg_mr_flags flag) { return (flags & flag) != 0; };
-  const int error = error_number([=] {
+  const int error = error_number("rereg_mr", [=] {
     require(flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0, "the flags are unknown");
     require(!changes(IBV_REREG_MR_CHANGE_TRANSLATION) || (address != nullptr && length != 0),
             "the new range is empty");
@@ -111,11 +115,11 @@ VERBATIM_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addres
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 
-VERBATIM_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy(Kind::kRegion, mr); }
+VERBATIM_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy("dereg_mr", Kind::kRegion, mr); }
 
 /// Memory that the device prefers is ordinary pages. The ibv_buf that names them is their address.
 VERBATIM_EXPORT void* ibv_alloc_buf(ibv_pd* pd, size_t size, void** buffer) {
-  return pointer_or_null([=] {
+  return pointer_or_null("alloc_buf", [=] {
     find<Pd>(pd);
     require(size > 0, "the buffer is empty");
     void*& result = argument(buffer);
@@ -134,21 +138,26 @@ VERBATIM_EXPORT ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, void* /*buffer*/, void* addre
 void add_memory_operations(verbs_context& table) {
   table.advise_mr = [](ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* parts,
                        uint32_t count) {
-    return error_number([=] { driver::prefetch(find<Pd>(pd), advice, flags, {parts, count}); });
+    return error_number("advise_mr", [=] {
+      driver::prefetch(find<Pd>(pd), advice, flags, {parts, count});
+    });
   };
   table.alloc_dm = alloc_dm;
-  table.free_dm = [](ibv_dm* dm) { return destroy(Kind::kDeviceMemory, dm); };
+  table.free_dm = [](ibv_dm* dm) { return destroy("free_dm", Kind::kDeviceMemory, dm); };
   table.reg_dm_mr = [](ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length,
                        unsigned access) -> ibv_mr* {
-    return pointer_or_null([=] {
+    return pointer_or_null("reg_dm_mr", [=] {
       return &create<MemoryRegion>(find<Pd>(pd), find<DeviceMemory>(dm), offset, length, access);
     });
   };
   table.context.ops.alloc_mw = [](ibv_pd* pd, ibv_mw_type type) -> ibv_mw* {
-    return pointer_or_null([=] { return &create<driver::MemoryWindow>(find<Pd>(pd), type); });
+    return pointer_or_null("alloc_mw",
+                           [=] { return &create<driver::MemoryWindow>(find<Pd>(pd), type); });
   };
   table.context.ops.bind_mw = bind_mw;
-  table.context.ops.dealloc_mw = [](ibv_mw* window) { return destroy(Kind::kWindow, window); };
+  table.context.ops.dealloc_mw = [](ibv_mw* window) {
+    return destroy("dealloc_mw", Kind::kWindow, window);
+  };
 }
 
 }  // namespace verbatim::preload

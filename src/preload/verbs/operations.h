@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/queue_pair.h"
+#include "driver/verb_call.h"
 #include "preload/boundary.h"
 #include "preload/export.h"
 
@@ -28,8 +29,32 @@ T& create(Args&&... args) {
   return driver::Registry::instance().create<T>(std::forward<Args>(args)...);
 }
 
-inline int destroy(driver::Kind kind, const void* handle) {
-  return error_number([=] { driver::Registry::instance().destroy(kind, handle); });
+/// Makes an action the body of a control verb, which fault rules can fail and the log explains.
+template <class Action>
+auto as_verb(Verb verb, Action action) {
+  return [=] {
+    driver::VerbCall call(verb);
+    try {
+      call.admit();
+      return action();
+    } catch (const Error& error) {
+      call.explain(error.code(), error.what());
+      throw;
+    } catch (const std::exception&) {
+      call.explain(ENOMEM, "the process is out of memory");
+      throw;
+    }
+  };
+}
+
+// The ways of failing in boundary.h, for control verbs.
+
+int error_number(Verb verb, auto action) { return error_number(as_verb(verb, action)); }
+auto pointer_or_null(Verb verb, auto action) { return pointer_or_null(as_verb(verb, action)); }
+int zero_or_minus_one(Verb verb, auto action) { return zero_or_minus_one(as_verb(verb, action)); }
+
+inline int destroy(Verb verb, driver::Kind kind, const void* handle) {
+  return error_number(verb, [=] { driver::Registry::instance().destroy(kind, handle); });
 }
 
 }  // namespace verbatim::preload

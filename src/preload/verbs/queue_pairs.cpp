@@ -16,8 +16,8 @@ Kind kind_of(const ibv_qp* qp) {
 }
 
 template <class Action>
-int with_either_kind(const ibv_qp* qp, Action action) {
-  return error_number([=] {
+int with_either_kind(Verb verb, const ibv_qp* qp, Action action) {
+  return error_number(verb, [=] {
     if (kind_of(qp) == Kind::kOpenedQp) return action(find<OpenedQp>(qp));
     action(find<QueuePair>(qp));
   });
@@ -42,15 +42,16 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** failed) {
   return driver::report_post(error, list, failed);
 }
 
-int set_membership(ibv_qp* qp, const ibv_gid* gid, uint16_t lid, bool member) {
-  return error_number(
-      [=] { find<QueuePair>(qp).set_membership(Gid::from(argument(gid)), Lid{lid}, member); });
+int set_membership(Verb verb, ibv_qp* qp, const ibv_gid* gid, uint16_t lid, bool member) {
+  return error_number(verb, [=] {
+    find<QueuePair>(qp).set_membership(Gid::from(argument(gid)), Lid{lid}, member);
+  });
 }
 
 }  // namespace
 
 VERBATIM_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
-  return pointer_or_null([=] {
+  return pointer_or_null("create_qp", [=] {
     const ibv_qp_init_attr& given = argument(attributes);
     ibv_qp_init_attr_ex extended{given.qp_context, given.send_cq,       given.recv_cq,
                                  given.srq,        given.cap,           given.qp_type,
@@ -70,13 +71,14 @@ VERBATIM_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 }
 
 VERBATIM_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  return with_either_kind(qp, [=](auto& found) { found.modify(argument(attributes), mask); });
+  return with_either_kind("modify_qp", qp,
+                          [=](auto& found) { found.modify(argument(attributes), mask); });
 }
 
 VERBATIM_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/,
                                  ibv_qp_init_attr* creation) {
   return with_either_kind(
-      qp, [=](auto& found) { found.query(argument(attributes), argument(creation)); });
+      "query_qp", qp, [=](auto& found) { found.query(argument(attributes), argument(creation)); });
 }
 
 /// A message's last bytes land last, but the others in any order, so nothing is promised.
@@ -85,23 +87,24 @@ VERBATIM_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*o
   return 0;
 }
 
-VERBATIM_EXPORT int ibv_destroy_qp(ibv_qp* qp) { return destroy(kind_of(qp), qp); }
+VERBATIM_EXPORT int ibv_destroy_qp(ibv_qp* qp) { return destroy("destroy_qp", kind_of(qp), qp); }
 
 VERBATIM_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  return set_membership(qp, gid, lid, true);
+  return set_membership("attach_mcast", qp, gid, lid, true);
 }
 
 VERBATIM_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  return set_membership(qp, gid, lid, false);
+  return set_membership("detach_mcast", qp, gid, lid, false);
 }
 
 void add_qp_operations(verbs_context& table) {
   table.create_qp_ex = [](ibv_context* context, ibv_qp_init_attr_ex* attributes) {
-    return pointer_or_null([=] { return create_qp(device_of(context), argument(attributes)); });
+    return pointer_or_null("create_qp",
+                           [=] { return create_qp(device_of(context), argument(attributes)); });
   };
   table.open_qp = [](ibv_context* context, ibv_qp_open_attr* attributes) -> ibv_qp* {
     return pointer_or_null(
-        [=] { return &create<OpenedQp>(device_of(context), argument(attributes)); });
+        "open_qp", [=] { return &create<OpenedQp>(device_of(context), argument(attributes)); });
   };
   table.context.ops.post_send = post_send;
   table.context.ops.post_recv = post_recv;

@@ -9,14 +9,15 @@ using driver::find;
 using driver::SharedReceiveQueue;
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attributes) {
-  return pointer_or_null(
-      [=] { return &create<SharedReceiveQueue>(device_of(context), argument(attributes)); });
+  return pointer_or_null("create_srq", [=] {
+    return &create<SharedReceiveQueue>(device_of(context), argument(attributes));
+  });
 }
 
 }  // namespace
 
 VERBATIM_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
-  return pointer_or_null([=] {
+  return pointer_or_null("create_srq", [=] {
     ibv_srq_init_attr_ex extended{argument(attributes).srq_context, attributes->attr,
                                   IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC, pd};
     auto& srq = create<SharedReceiveQueue>(find<driver::Pd>(pd).owner(), extended);
@@ -26,19 +27,24 @@ VERBATIM_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attribute
 }
 
 VERBATIM_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
-  return error_number([=] { find<SharedReceiveQueue>(srq).modify(argument(attributes), mask); });
+  return error_number("modify_srq",
+                      [=] { find<SharedReceiveQueue>(srq).modify(argument(attributes), mask); });
 }
 
 VERBATIM_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
-  return error_number([=] { argument(attributes) = find<SharedReceiveQueue>(srq).query(); });
+  return error_number("query_srq",
+                      [=] { argument(attributes) = find<SharedReceiveQueue>(srq).query(); });
 }
 
-VERBATIM_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy(driver::Kind::kSrq, srq); }
+VERBATIM_EXPORT int ibv_destroy_srq(ibv_srq* srq) {
+  return destroy("destroy_srq", driver::Kind::kSrq, srq);
+}
 
 void add_srq_operations(verbs_context& table) {
   table.create_srq_ex = create_srq_ex;
   table.get_srq_num = [](ibv_srq* srq, uint32_t* number) {
-    return error_number([=] { argument(number) = raw(find<SharedReceiveQueue>(srq).number()); });
+    return error_number("get_srq_num",
+                        [=] { argument(number) = raw(find<SharedReceiveQueue>(srq).number()); });
   };
   table.context.ops.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** failed) {
     const int error = static_cast<SharedReceiveQueue*>(srq)->post(list);

@@ -1,0 +1,52 @@
+#include "cli/fault_client.h"
+
+#include <cinttypes>
+#include <cstdio>
+
+namespace verbatim::cli {
+
+FaultClient::FaultClient(fabric::Connection& broker)
+    : broker_(broker),
+      memory_(os::Mapping::of_file(broker.ask(fabric::MapFabric{}).passed.get(),
+                                   {0, sizeof(nic::HostMemory)})) {}
+
+std::vector<fabric::RuleId> FaultClient::add(const std::vector<fabric::FaultRule>& rules) {
+  // Only a poster that has been stopped in mid-copy takes this long. Its QP hears when it goes on.
+  constexpr std::chrono::seconds kPatience{5};
+  std::vector<fabric::RuleId> ids;
+  for (const fabric::FaultRule& rule : rules) {
+    try {
+      ids.push_back(broker_.ask(fabric::AddFault{rule}).reply.rule);
+    } catch (const Error& error) {
+      for (const fabric::RuleId id : ids) remove(id);
+      fail(error.code(), std::string("fault rule '") + rule.text.data() + "': " + error.what());
+    }
+  }
+  os::wait_until(os::Clock::now() + kPatience, [&] { return !memory().faults.spreading; });
+  return ids;
+}
+
+void FaultClient::remove(fabric::RuleId id) { broker_.ask(fabric::RemoveFault{id}); }
+
+std::vector<RuleStatus> FaultClient::list() const {
+  std::vector<RuleStatus> rules;
+  for (const fabric::FaultTable::Slot& slot : memory().faults.slots()) {
+    const RuleStatus status{slot.id, slot.rule, slot.matched, slot.fired};
+    if (status.id != fabric::RuleId{} && slot.id == status.id) rules.push_back(status);
+  }
+  std::ranges::sort(rules, {}, &RuleStatus::id);
+  return rules;
+}
+
+bool report_if_unfired(const RuleStatus& status) {
+  if (status.fired > 0) return false;
+  std::fprintf(stderr, "verbatim: fault rule '%s' never fired", status.rule.text.data());
+  if (!status.rule.timed) {
+    std::fprintf(stderr, "; it matched %" PRIu64 " time%s", status.matched,
+                 status.matched == 1 ? "" : "s");
+  }
+  std::fputc('\n', stderr);
+  return true;
+}
+
+}  // namespace verbatim::cli

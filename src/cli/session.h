@@ -1,0 +1,44 @@
+#pragma once
+
+#include "cli/fault_client.h"
+#include "cli/fault_options.h"
+#include "report/log_follower.h"
+
+namespace verbatim::cli {
+
+/// The options of `run` that last for as long as its command does.
+struct SessionOptions {
+  RuleSources sources;
+  std::vector<fabric::FaultRule> rules;
+  bool require_faults = false;
+  bool log = false;
+  std::string log_file;
+
+  void add_to(CLI::App& command);
+  /// Call this once the command line has been parsed.
+  void read_rules();
+  bool logs() const { return log || !log_file.empty(); }
+  bool need_session() const { return !rules.empty() || logs(); }
+};
+
+/// A run's fault rules and its log. They apply to whatever this process starts from now on.
+class Session {
+ public:
+  Session(fabric::Connection& broker, fabric::HostId host, const SessionOptions& options);
+
+  /// Writes the lines that the log has gained.
+  void follow();
+  /// Ends the log and the rules, and reports those that never fired. Returns whether all did.
+  bool finish();
+
+ private:
+  void write(const std::string& line) const;
+
+  fabric::Connection& broker_;
+  fabric::SessionId id_;
+  FaultClient faults_;
+  os::Fd log_file_;
+  std::optional<report::LogFollower> log_;
+};
+
+}  // namespace verbatim::cli
