@@ -16,7 +16,8 @@ endfunction()
 add_layer(os)
 add_layer(ib)
 add_layer(fabric verbatim_os verbatim_ib)
-add_layer(nic verbatim_fabric)
+add_layer(trace verbatim_fabric)
+add_layer(nic verbatim_trace)
 add_layer(link verbatim_nic)
 add_layer(memory verbatim_nic)
 add_layer(driver verbatim_link verbatim_memory)
@@ -55,7 +56,7 @@ set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 target_compile_options(verbatim PRIVATE -O0)
 
 # Builds whose shared layouts or protocols may differ get different ids, and refuse each other.
-file(GLOB shared_sources CONFIGURE_DEPENDS ib/* fabric/* nic/* link/*)
+file(GLOB shared_sources CONFIGURE_DEPENDS ib/* fabric/* trace/* nic/* link/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_sources})
 foreach(source IN LISTS shared_sources)
   file(SHA1 ${source} hash)

@@ -30,6 +30,8 @@ struct Location {
   std::string folder;
 
   std::string socket() const { return folder + "/.socket"; }
+  /// A link to the event stream, while the fabric has one.
+  std::string events() const { return folder + "/.events"; }
   /// The folder that stands for "/" in a host's view of sysfs and /dev.
   std::string root_of(const std::string& host) const { return folder + "/" + host; }
   /// Starting and ending a broker happen under a lock on this folder.

@@ -16,6 +16,12 @@ enum class StackId : uint64_t {};
 /// Whatever threads synchronise through: a pipe, a connection, a moment in another thread.
 enum class SyncKey : uint64_t {};
 
+/// Spreads a number's bits, to make a key or a hash of it.
+constexpr uint64_t mix(uint64_t value) {
+  value *= 0x9e3779b97f4a7c15;
+  return value ^ value >> 32;
+}
+
 /// One frame of the event's stack. The file's path follows it. The reader keeps these to itself.
 struct FrameDefined {
   static constexpr uint8_t kKind = 0;

@@ -28,8 +28,12 @@ using Slot = uint16_t;
 
 // Objects. QP numbers and keys are unique on the fabric while their objects live.
 
+/// Lets those who share a stream tell their own processes from the others'.
+inline constexpr const char* kRunVariable = "VERBATIM_CHECK";
+
 struct DeviceOpened {
   uint32_t host;  ///< The adapter.
+  uint32_t run;   ///< The number in its kRunVariable, or zero.
   bool global_atomics;
 };
 /// The program called ibv_fork_init().

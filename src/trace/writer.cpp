@@ -1,0 +1,159 @@
+#include "trace/writer.h"
+
+#include <link.h>
+#include <sys/stat.h>
+#include <unwind.h>
+
+#include <climits>
+#include <memory>
+
+#include "os/mapping.h"
+#include "os/valgrind.h"
+#include "trace/ring.h"
+
+namespace verbatim::trace {
+namespace {
+
+template <class... Args>
+uint64_t ask_observer(Request request, Args... args) {
+  return os::ask_valgrind(raw(request), os::to_register(args)...);
+}
+
+/// Never destroyed: a program's threads may be inside verbs while it exits.
+struct Attachment {
+  static Attachment& instance() {
+    static auto* const attachment = new Attachment;
+    return *attachment;
+  }
+
+  bool through_observer = false;
+  std::unique_ptr<os::Mapping> stream;
+  ino_t file = 0;
+  /// Counts streams, so that each thread can tell when it needs a new ring.
+  uint32_t generation = 0;
+  std::array<char, PATH_MAX> program{};
+};
+
+struct NativeSystem {
+  template <class... Args>
+  static long call(long number, Args... args) {
+    return os::sys(number, args...);
+  }
+
+  static CodePlace locate(uint64_t address) {
+    CodePlace place{{}, address};
+    const auto search = [](dl_phdr_info* file, size_t /*size*/, void* result) {
+      auto& found = *static_cast<CodePlace*>(result);
+      const uint64_t inside = found.address - file->dlpi_addr;
+      for (const Elf64_Phdr& part : std::span(file->dlpi_phdr, file->dlpi_phnum)) {
+        if (part.p_type != PT_LOAD || inside - part.p_vaddr >= part.p_memsz) continue;
+        const bool named = *file->dlpi_name != '\0';
+        found = {named ? file->dlpi_name : Attachment::instance().program.data(), inside};
+        return 1;
+      }
+      return 0;
+    };
+    dl_iterate_phdr(search, &place);
+    return place;
+  }
+};
+
+struct ThreadWriter {
+  RingWriter<NativeSystem> ring;
+  uint32_t generation = 0;
+  /// A signal handler may call a verb while its thread is writing.
+  std::atomic<bool> busy{false};
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadWriter this_writer;
+
+uint16_t define_own_stack(RingWriter<NativeSystem>& ring) {
+  struct Walk {
+    std::array<uint64_t, kMaxFrames> frames;
+    size_t depth = 0;
+  } walk;
+  const auto step = [](_Unwind_Context* context, void* state) {
+    auto& [frames, depth] = *static_cast<Walk*>(state);
+    const uint64_t next = _Unwind_GetIP(context);
+    if (next != 0) frames[depth++] = next - 1;
+    return depth < frames.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
+  };
+  _Unwind_Backtrace(step, &walk);
+  return ring.define_stack({walk.frames.data(), walk.depth});
+}
+
+void append_natively(Attachment& attachment, const Appendix& record) {
+  Stream& stream = *attachment.stream->as<Stream>();
+  if (stream.magic != Stream::kMagic) {
+    detail::active = false;
+    return;
+  }
+  ThreadWriter& writer = this_writer;
+  if (writer.busy.exchange(true)) {
+    stream.lost = true;
+    return;
+  }
+  if (std::exchange(writer.generation, attachment.generation) != attachment.generation) {
+    writer.ring.open(stream);
+  }
+  const uint16_t stack = record.with_stack ? define_own_stack(writer.ring) : 0;
+  writer.ring.append(record.kind, record.body, stack, record.tail);
+  writer.busy.store(false, std::memory_order_release);
+}
+
+/// A reader that was killed leaves its link, which may by now lead to anything.
+bool map_stream(Attachment& attachment, const std::string& path) {
+  struct stat status {};
+  if (os::sys(SYS_stat, path.c_str(), &status) != 0 || status.st_size != sizeof(Stream)) {
+    return false;
+  }
+  if (status.st_ino == attachment.file) return true;
+  const os::Fd file(os::open_raw(path.c_str(), O_RDWR));
+  if (!file) return false;
+  attachment.stream =
+      std::make_unique<os::Mapping>(os::Mapping::of_file(file.get(), {0, sizeof(Stream)}));
+  attachment.file = status.st_ino;
+  ++attachment.generation;
+  os::sys(SYS_readlink, "/proc/self/exe", attachment.program.data(), attachment.program.size() - 1);
+  return true;
+}
+
+}  // namespace
+
+void attach(const fabric::Location& location) {
+  Attachment& attachment = Attachment::instance();
+  const std::string path = location.events();
+  attachment.through_observer = ask_observer(Request::kGreet, path.c_str(), &attach) == 1;
+  detail::active = attachment.through_observer || map_stream(attachment, path);
+}
+
+void forget_after_fork() {
+  Attachment& attachment = Attachment::instance();
+  detail::active = attachment.through_observer;
+  // Unmapping it could hit what the child has mapped there since.
+  std::ignore = attachment.stream.release();
+  attachment.file = 0;
+}
+
+void detail::write(const Body& body, bool with_stack, std::span<const ibv_sge> sges) {
+  const auto bytes_of = [](const auto& what) -> std::span<const std::byte> {
+    return std::as_bytes(std::span(&what, 1));
+  };
+  const Appendix record{static_cast<uint8_t>(body.index()), with_stack, std::visit(bytes_of, body),
+                        std::as_bytes(sges)};
+  Attachment& attachment = Attachment::instance();
+  if (!attachment.through_observer) return append_natively(attachment, record);
+  ask_observer(Request::kAppend, &record);
+  if (const auto* polled = std::get_if<Polled>(&body); polled && polled->status != IBV_WC_SUCCESS) {
+    ask_observer(Request::kExpectPoison);
+  }
+}
+
+void watch(uint64_t address, uint64_t length) {
+  if (active()) ask_observer(Request::kWatch, address, length);
+}
+
+void unwatch(uint64_t address, uint64_t length) {
+  if (active()) ask_observer(Request::kUnwatch, address, length);
+}
+
+}  // namespace verbatim::trace
