@@ -23,6 +23,21 @@ add_verbs_program(sanitized clients/sanitized.cpp)
 target_compile_options(sanitized PRIVATE -fsanitize=address)
 target_link_options(sanitized PRIVATE -fsanitize=address)
 
+add_verbs_program(threaded clients/threaded.cpp)
+target_compile_options(threaded PRIVATE -fsanitize=thread)
+target_link_options(threaded PRIVATE -fsanitize=thread)
+
+add_executable(confine clients/confine.cpp)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
+add_executable(mpi_checks clients/mpi_checks.cpp)
+target_compile_definitions(mpi_checks PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(mpi_checks PRIVATE PkgConfig::mpi)
+
+add_executable(iscsi_copy clients/iscsi_copy.cpp)
+target_link_libraries(iscsi_copy PRIVATE iscsi)
+
 # Each test_NAME.py is the test programs.NAME. Debian's packages are for Debian's Python.
 file(GLOB modules CONFIGURE_DEPENDS test_*.py)
 foreach(module IN LISTS modules)
