@@ -48,6 +48,14 @@ bool is_duplicate(const Endpoint& endpoint, Completion completion) {
          !endpoint.receives->holds(completion.slot, completion.immediate);
 }
 
+bool is_ahead(const Endpoint& endpoint, Completion send) {
+  return endpoint.sends->block().send.ahead.load(std::memory_order_acquire) == send.slot + 1U;
+}
+
+[[gnu::noinline, gnu::cold]] void await_receiver(const Endpoint& endpoint, Completion send) {
+  os::wait_until(os::Clock::now() + kOrderPatience, [&] { return !is_ahead(endpoint, send); });
+}
+
 }  // namespace
 
 CompletionQueue::CompletionQueue(DeviceContext& device, const ibv_cq_init_attr_ex& attributes)
@@ -85,6 +93,10 @@ bool CompletionQueue::take(ibv_wc& result) {
               .qp_num = raw(endpoint.number),
               .wc_flags = static_cast<unsigned>(completion.flags)};
     if (completion.kind == Completion::kSend) {
+      if (completion.flags == Completion::kAhead) {
+        result.wc_flags = 0;
+        if (UNLIKELY(is_ahead(endpoint, completion))) await_receiver(endpoint, completion);
+      }
       result.wr_id = endpoint.sends->retire(completion.slot);
       ++head_;
       return true;

@@ -43,6 +43,7 @@ using nic::Verdict;
       continue;
     }
     nic::Message copy = message;
+    copy.completes_ahead = nullptr;
     copy.reach.partitions = subnet.port_of(qp->context.host).partitions_for(key);
     pipeline.notes.cause = {};
     const Verdict verdict = nic::respond(pipeline, *qp, copy).verdict;

@@ -23,6 +23,9 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
   const nic::Path& path = datagram ? request.path : context.path;
   fabric::Flow* flow = flow_for(pipeline, qp, path, datagram);
   if (UNLIKELY(flow == nullptr)) return nic::Verdict::kBusy;
+  // A fault rule may want to delay the completion.
+  const bool completes_ahead = qp.one_cq && request.has(IBV_SEND_SIGNALED) &&
+                               (Lane::kExpress || state.injection != nic::InjectionStage::kChosen);
   const nic::Message message{request,
                              data.pieces(),
                              context,
@@ -30,7 +33,8 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
                              flow->reach(),
                              state.psn.load(std::memory_order_relaxed),
                              nic::packets_of(context, request),
-                             state.progress};
+                             state.progress,
+                             completes_ahead ? &qp : nullptr};
   const nic::Response response =
       deliver(pipeline, datagram ? request.target : context.peer, message);
   if (LIKELY(response.verdict == nic::Verdict::kDone)) {

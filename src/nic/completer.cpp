@@ -21,6 +21,16 @@ void deliver_event(Nic& nic, QpCq cq, uint32_t token) {
   cq.arming().finish(token);
 }
 
+[[gnu::noinline, gnu::flatten]] void complete_ahead(const QpView& qp, const WorkRequest& request) {
+  Completion completion = send_completion(request.opcode, request);
+  completion.queue = raw(qp.id());
+  completion.flags = Completion::kAhead;
+  qp.block->send.ahead.store(request.slot + 1, std::memory_order_relaxed);
+  if (qp.send_cq.header().overrun.load(std::memory_order_relaxed) || !qp.send_cq.push(completion)) {
+    qp.block->send.ahead.store(0, std::memory_order_relaxed);
+  }
+}
+
 [[gnu::noinline, gnu::cold]] void report_overrun(Pipeline& pipeline, QpCq cq) {
   if (cq.place.ignore_overrun) return;
   const QpContext& qp = cq.qp.context;

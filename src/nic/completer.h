@@ -33,4 +33,16 @@ void complete(Lane& pipeline, QpCq cq, Completion completion, bool solicited = f
   }
 }
 
+inline Completion send_completion(Opcode opcode, const WorkRequest& request) {
+  return {.opcode = completion_opcode(opcode),
+          .slot = request.slot,
+          .kind = Completion::kSend,
+          .bytes = request.length};
+}
+
+/// On hardware the acknowledgement leaves before any reply can, and programs with one CQ count on
+/// that order. So the send takes its place there before its receive completes. Its consumer holds
+/// it back until conclude(), or it could learn of a message that the receiver does not have yet.
+void complete_ahead(const QpView& qp, const WorkRequest& request);
+
 }  // namespace verbatim::nic

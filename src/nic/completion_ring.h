@@ -23,6 +23,9 @@ struct Completion {
     kAbandoned,
   };
 
+  /// In a send's flags: see complete_ahead().
+  static constexpr uint8_t kAhead = 1;
+
   uint8_t opcode = 0;
   uint16_t slot = 0;
   uint32_t queue = 0;  ///< A ContextId.

@@ -16,6 +16,8 @@ struct Message {
   uint32_t packets;
   /// Kept by the requester from one attempt to the next.
   uint32_t& ticket;
+  /// The sender, if it wants complete_ahead() just before the receive completes.
+  const QpView* completes_ahead;
 };
 
 }  // namespace verbatim::nic

@@ -46,6 +46,7 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
   view.faulted = memory.faults.any(
       [&](const fabric::FaultRule& rule) { return concerns(memory, rule, context); });
   view.express = !memory.coherence.readers_fence && !view.faulted;
+  view.one_cq = context.send_cq.subject == context.receive_cq.subject;
   view.guard = &memory.coherence.guard(id);
   view.liveness = &memory.processes[context.owner].liveness;
   auto* mapping = view.mappings.begin();

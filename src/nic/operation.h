@@ -235,6 +235,9 @@ class Operation {
   void complete_receive(const Receive& receive, Completion completion) {
     completion.kind = Completion::kReceive;
     completion.slot = receive.slot;
+    if (message_.completes_ahead != nullptr && completion.status == IBV_WC_SUCCESS) {
+      complete_ahead(*message_.completes_ahead, request_);
+    }
     complete(pipeline_, QpCq::receive(queue_), completion, request_.has(IBV_SEND_SOLICITED));
     ReceiveRing::settle(pipeline_.pass.reader());
 

@@ -34,10 +34,7 @@ inline uint32_t packets_of(const QpContext& qp, const WorkRequest& request) {
 template <class Lane>
 void complete_send(Lane& pipeline, const QpView& qp, const WorkRequest& request,
                    ibv_wc_status status) {
-  Completion completion{.opcode = completion_opcode(Lane::opcode(request)),
-                        .slot = request.slot,
-                        .kind = Completion::kSend,
-                        .bytes = request.length};
+  Completion completion = send_completion(Lane::opcode(request), request);
   completion.status = status;
   complete(pipeline, QpCq::send(qp), completion);
 }
@@ -63,7 +60,16 @@ bool conclude(Lane& pipeline, const QpView& qp, const WorkRequest& request, Resp
       return conclude_failure(pipeline, qp, request, response);
     }
   }
-  if (request.has(IBV_SEND_SIGNALED)) complete_send(pipeline, qp, request, IBV_WC_SUCCESS);
+  if (!request.has(IBV_SEND_SIGNALED)) return true;
+  std::atomic<uint32_t>& ahead = qp.block->send.ahead;
+  if (is_in(Lane::opcode(request), kConsumesReceive) &&
+      ahead.load(std::memory_order_relaxed) != 0) {
+    ahead.store(0, std::memory_order_release);
+    const QpCq cq = QpCq::send(qp);
+    if (UNLIKELY(cq.arming().needs_attention())) notify(pipeline.nic, cq, false);
+  } else {
+    complete_send(pipeline, qp, request, IBV_WC_SUCCESS);
+  }
   return true;
 }
 

@@ -51,6 +51,10 @@ struct SendState {
   /// A bit for each of the QP's flows that has ever had a route.
   std::atomic<uint64_t> flows_in_use;
 
+  /// One more than the slot of a request that has its completion while its receive may have none
+  /// yet, or else zero.
+  std::atomic<uint32_t> ahead;
+
   // How far the oldest request has come.
   Verdict waiting_for;
   InjectionStage injection;

@@ -68,7 +68,7 @@ Endpoint::Endpoint(const Device& device, const EndpointOptions& options)
       send_cq(device.create_cq(options.cq_entries, options.channel)),
       receive_cq(device.create_cq(options.cq_entries, options.channel)) {
   ibv_qp_init_attr_ex initial{.send_cq = send_cq,
-                              .recv_cq = receive_cq,
+                              .recv_cq = options.one_cq ? send_cq : receive_cq,
                               .srq = options.srq,
                               .cap = options.cap,
                               .qp_type = options.type,

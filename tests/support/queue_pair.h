@@ -40,6 +40,7 @@ struct EndpointOptions {
   ibv_pd* pd = nullptr;   ///< Instead of the device's.
   uint64_t send_ops = 0;  ///< Makes an extended QP.
   bool signal_all = false;
+  bool one_cq = false;  ///< Receives complete in send_cq too.
 };
 
 /// A QP with two CQs and a region of its own.
