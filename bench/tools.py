@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from harness import Failure, Sandbox
 
 SERVER_CPU, CLIENT_CPU = sorted(os.sched_getaffinity(0))[:2]
+UCX_VERBS, UCX_SHARED_MEMORY = "rc_v", "sm"
 
 
 def pinned_pair(sandbox: Sandbox, server: Sequence[object], client: Sequence[object],
@@ -51,9 +52,14 @@ def perftest_messages_per_second(sandbox: Sandbox, *command: object,
     return perftest_row(sandbox, [*command, "--noPeak"], env)[4] * 1e6
 
 
-def ucx_shared_memory_messages_per_second(sandbox: Sandbox, test: str, size: int,
-                                          count: int) -> float:
-    client = ["ucx_perftest", "-t", test, "-s", size, "-n", count, "-f", "-v"]
-    report = pinned_pair(sandbox, ["ucx_perftest"], client, {"UCX_TLS": "sm,self"})
+def ucx_messages_per_second(sandbox: Sandbox, transports: str, test: str, size: int,
+                            count: int) -> float:
+    """Only the verbs transports get the device. In a latency test a message goes one way."""
+    server: list[object] = ["ucx_perftest"]
+    if transports == UCX_VERBS:
+        server = sandbox.fabric().command(*server)
+    client = [*server, "-t", test, "-s", size, "-n", count, "-w", min(count // 10, 10_000),
+              "-f", "-v"]
+    report = pinned_pair(sandbox, server, client, {"UCX_TLS": f"{transports},self"})
     rows = csv.DictReader(line for line in report.splitlines() if line.count(",") > 4)
     return float(next(rows)["overall_mr"])

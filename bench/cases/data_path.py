@@ -37,11 +37,11 @@ def rate(program: str, threaded: bool = False) -> Measure:
 LINE_TRIP = Measure("line trip", "ns",
                     lambda sandbox: tools.limit_ns(sandbox, "line_round_trip") / 2)
 MEMCPY = Measure("memcpy", "GB/s", lambda sandbox: LARGE / tools.limit_ns(sandbox, "memcpy_64k"))
-UCX_TAG = Measure("UCX tag_bw", "GB/s", lambda sandbox: tools.ucx_shared_memory_messages_per_second(
-    sandbox, "tag_bw", LARGE, LARGE_COUNT) * LARGE / 1e9)
+UCX_TAG = Measure("UCX tag_bw", "GB/s", lambda sandbox: tools.ucx_messages_per_second(
+    sandbox, tools.UCX_SHARED_MEMORY, "tag_bw", LARGE, LARGE_COUNT) * LARGE / 1e9)
 UCX_PUT = Measure(
-    "UCX ucp_put_bw", "M/s", lambda sandbox: tools.ucx_shared_memory_messages_per_second(
-        sandbox, "ucp_put_bw", SMALL, SMALL_COUNT) / 1e6)
+    "UCX ucp_put_bw", "M/s", lambda sandbox: tools.ucx_messages_per_second(
+        sandbox, tools.UCX_SHARED_MEMORY, "ucp_put_bw", SMALL, SMALL_COUNT) / 1e6)
 
 
 def writes(suffix: str, threaded: bool) -> list[Case]:
