@@ -41,10 +41,16 @@ void ContextPool::claim_block() {
     fabric::ProcessId nobody{};
     if (!memory_.block_owners[block].compare_exchange_strong(nobody, self_)) continue;
     blocks_.insert(std::upper_bound(blocks_.begin(), blocks_.end(), block), block);
-    std::minstd_rand random(os::Clock::now().time_since_epoch().count());
+    const os::Time now = os::Clock::now();
+    std::minstd_rand random(now.time_since_epoch().count());
+    std::array<nic::ContextId, kPerBlock> ids{};
     for (uint32_t index = 0; index < kPerBlock; ++index) {
-      free_.push_back({nic::ContextId{block * kPerBlock + index}, static_cast<uint32_t>(random())});
+      ids[index] = nic::ContextId{block * kPerBlock + index};
+      free_.push_back({ids[index], static_cast<uint32_t>(random())});
     }
+    // A place's first Clear needs a barrier, and one serves them all. If this one would have to
+    // wait, each place gets its own later.
+    const nic::Clear first(memory_.coherence, ids, now);
     return;
   }
   fail(ENOMEM, "the fabric has no free contexts");
