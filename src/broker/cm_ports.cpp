@@ -5,17 +5,31 @@ namespace verbatim::broker {
 using fabric::HostId;
 
 uint16_t CmPorts::bind(const Member& member, const fabric::BindPort& request) {
-  require(!handles_.contains({member.process, request.handle}), "the id is bound already");
   cm::Binding binding = request.binding;
-  if (binding.address.port == 0) {
-    // A listener may be found from any host by its port alone, so that is made unique among them.
-    binding.address.port =
-        free_port(binding.space, request.outgoing ? std::optional(member.host) : std::nullopt);
-  }
+  // A listener may be found from any host by its port alone, so that is made unique among them.
+  if (binding.address.port == 0) binding.address.port = free_port(binding.space, std::nullopt);
+  require(binding.address.port != 0, "the fabric has no free ephemeral port", EADDRNOTAVAIL);
   check_free(member.host, binding, nullptr);
-  handles_[{member.process, request.handle}] =
-      holders_.insert({{binding.service(), member.host}, {member, binding, false}});
+  add(request.handle, {member, binding, Use::kBound});
   return binding.address.port;
+}
+
+fabric::LeasePorts::Ports CmPorts::lease(const Member& member, const fabric::LeasePorts& request) {
+  fabric::LeasePorts::Ports ports{};
+  uint32_t handle = request.first_handle;
+  for (uint16_t& port : ports) {
+    port = free_port(request.space, member.host);
+    if (port == 0) break;
+    add(handle++, {member, {request.space, {.port = port}}, Use::kSource});
+  }
+  require(ports.front() != 0, "the host has no free ephemeral port", EADDRNOTAVAIL);
+  return ports;
+}
+
+void CmPorts::add(uint32_t handle, const Holder& holder) {
+  const std::pair key(holder.member.process, handle);
+  require(!handles_.contains(key), "the handle has a port already");
+  handles_[key] = holders_.insert({{holder.binding.service(), holder.member.host}, holder});
 }
 
 void CmPorts::listen(const Member& member, const fabric::ListenOnPort& request) {
@@ -26,7 +40,7 @@ void CmPorts::listen(const Member& member, const fabric::ListenOnPort& request) 
   binding.reusable = false;
   binding.family_only = request.family_only;
   check_free(member.host, binding, &holder);
-  holder = {member, binding, true};
+  holder = {member, binding, Use::kListening};
 }
 
 void CmPorts::release(fabric::ProcessId process, uint32_t handle) {
@@ -46,7 +60,7 @@ std::optional<Member> CmPorts::listener_for(const cm::Target& target, HostId fir
     const auto end = holders_.upper_bound({target.service, highest});
     for (auto held = holders_.lower_bound({target.service, lowest}); held != end; ++held) {
       const Holder& holder = held->second;
-      if (holder.listening && holder.binding.accepts(target)) return holder.member;
+      if (holder.use == Use::kListening && holder.binding.accepts(target)) return holder.member;
     }
     return std::nullopt;
   };
@@ -66,12 +80,13 @@ uint16_t CmPorts::free_port(cm::PortSpace space, std::optional<HostId> host) {
       return port;
     }
   }
-  fail(EADDRNOTAVAIL, "all 28232 ephemeral ports are in use");
+  return 0;
 }
 
 void CmPorts::check_free(HostId host, const cm::Binding& binding, const Holder* except) const {
   for (auto [held, end] = holders_.equal_range({binding.service(), host}); held != end; ++held) {
-    const int error = &held->second == except ? 0 : binding.conflict_with(held->second.binding);
+    if (&held->second == except || held->second.use == Use::kSource) continue;
+    const int error = binding.conflict_with(held->second.binding);
     require(error == 0, "another id on this host has the port", error);
   }
 }

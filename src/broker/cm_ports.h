@@ -11,6 +11,7 @@ class CmPorts {
  public:
   /// Returns the port, which it chooses if the request has none.
   uint16_t bind(const Member& member, const fabric::BindPort& request);
+  fabric::LeasePorts::Ports lease(const Member& member, const fabric::LeasePorts& request);
   void listen(const Member& member, const fabric::ListenOnPort& request);
   void release(fabric::ProcessId process, uint32_t handle);
   void release_all(fabric::ProcessId process);
@@ -24,13 +25,18 @@ class CmPorts {
   static constexpr uint16_t kFirstEphemeral = 32768;
   static constexpr uint16_t kEphemeralPorts = 28232;
 
+  /// Nothing is sorted by a source port, so one only keeps its number from being chosen again.
+  enum class Use : uint8_t { kSource, kBound, kListening };
+
   struct Holder {
     Member member;
     cm::Binding binding;
-    bool listening;
+    Use use;
   };
   using Holders = std::multimap<std::pair<cm::ServiceId, fabric::HostId>, Holder>;
 
+  void add(uint32_t handle, const Holder& holder);
+  /// One that nobody has on that host, or on any. Zero if there is none.
   uint16_t free_port(cm::PortSpace space, std::optional<fabric::HostId> host);
   void check_free(fabric::HostId host, const cm::Binding& binding, const Holder* except) const;
 

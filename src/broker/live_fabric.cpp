@@ -156,6 +156,10 @@ void LiveFabric::serve(const fabric::BindPort& request, Member& member, Exchange
   exchange.reply.port = cm_.ports().bind(member, request);
 }
 
+void LiveFabric::serve(const fabric::LeasePorts& request, Member& member, Exchange& exchange) {
+  exchange.reply.leased = cm_.ports().lease(member, request);
+}
+
 void LiveFabric::serve(const fabric::ListenOnPort& request, Member& member,
                        Exchange& /*exchange*/) {
   cm_.listen(member, request);

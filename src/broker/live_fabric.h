@@ -45,6 +45,7 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::RemoveMadClient& request, Member& member, Exchange& exchange);
   void serve(const fabric::HoldManagerRole& request, Member& member, Exchange& exchange);
   void serve(const fabric::BindPort& request, Member& member, Exchange& exchange);
+  void serve(const fabric::LeasePorts& request, Member& member, Exchange& exchange);
   void serve(const fabric::ListenOnPort& request, Member& member, Exchange& exchange);
   void serve(const fabric::ReleasePort& request, Member& member, Exchange& exchange);
 

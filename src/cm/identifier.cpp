@@ -24,7 +24,7 @@ Identifier::Identifier(Manager& manager, Channel& channel, Handle handle, PortSp
 
 void Identifier::close() {
   channel_->ids.erase(handle_);
-  if (holds_port_) manager_.release_port(*this, !port_is_private_);
+  if (port_) manager_.release_port(*this, *port_);
   if (connection_ != nullptr) manager_.connections().close(*connection_);
   for (const Notice& notice : channel_->events.take(handle_)) {
     if (notice.event.type == EventType::kConnectRequest) manager_.destroy(notice.about);
@@ -36,11 +36,9 @@ void Identifier::bind(const SocketAddress& address, bool outgoing) {
   require(address.family != Family::kNone, "the address has no family");
   require(manager_.addresses().may_bind(address), "the address is not this host's", EADDRNOTAVAIL);
   if (address.family == Family::kIb) choose_space(address);
-  Binding wanted{space_, address, reusable_,
-                 family_only_.value_or(address.family == Family::kIpv4)};
-  const uint16_t port = manager_.bind_port(*this, wanted, outgoing);
-  holds_port_ = true;
-  port_is_private_ = outgoing && address.port == 0;
+  const Binding wanted{space_, address, reusable_, keeps_to(address.family)};
+  port_ = outgoing && address.port == 0 ? manager_.lease_port(space_) : manager_.bind_port(wanted);
+  const uint16_t port = port_->number;
   source_ = address;
   source_.port = port;
   if (address.family == Family::kIb) {
@@ -66,19 +64,19 @@ void Identifier::choose_space(const SocketAddress& address) {
 
 void Identifier::resolve_address(const SocketAddress& source, const SocketAddress& destination) {
   require(destination.family != Family::kNone, "the destination has no family");
-  if (state_ == State::kIdle) {
-    SocketAddress any{Address::wildcard(destination.family), 0, destination.pkey};
-    require(source.family == Family::kNone || source.family == destination.family,
-            "the two addresses are of different families");
-    bind(source.family == Family::kNone ? any : source, true);
-  }
-  require(state_ == State::kBound, "the id has a destination already, or listens");
-  require(source_.family == destination.family, "the id is bound in another family");
-
   Addresses& addresses = manager_.addresses();
   SocketAddress to = destination;
   if (to.is_wildcard()) to.ip = Addresses::loopback(to.family);
   const fabric::HostId host = to.ip.is_multicast() ? manager_.host() : addresses.host_for(to);
+  if (state_ == State::kIdle) {
+    const SocketAddress any{Address::wildcard(to.family), 0, to.pkey};
+    require(source.family == Family::kNone || source.family == to.family,
+            "the two addresses are of different families");
+    // After an error the id is merely bound, and may go on to listen.
+    bind(source.family == Family::kNone ? any : source, host != fabric::kNoHost);
+  }
+  require(state_ == State::kBound, "the id has a destination already, or listens");
+  require(source_.family == to.family, "the id is bound in another family");
   if (host == fabric::kNoHost) return post({EventType::kAddressError, -EHOSTUNREACH});
   destination_ = to;
   if (source_.is_wildcard()) {
@@ -140,7 +138,7 @@ void Identifier::set_path(const PathRecord& path) {
 void Identifier::listen(uint32_t backlog) {
   if (state_ == State::kIdle) bind({Address::wildcard(Family::kIpv4)});
   require(state_ == State::kBound, "the id listens already, or has a destination");
-  manager_.listen(*this);
+  manager_.listen(*this, *port_);
   backlog_room_ = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   state_ = State::kListening;
 }

@@ -9,6 +9,14 @@ namespace verbatim::cm {
 
 class Manager;
 
+/// A port in the broker's table.
+struct PortHold {
+  uint32_t handle;
+  uint16_t number;
+  /// It serves only as the source of a connection.
+  bool leased;
+};
+
 /// What a program knows as an rdma_cm_id: an address, then a route, then a connection, or else a
 /// listener. Everything here needs a turn. A call that does not fit its state throws EINVAL.
 class Identifier : Connection::Observer {
@@ -52,7 +60,7 @@ class Identifier : Connection::Observer {
   Channel& channel() const { return *channel_; }
   Handle handle() const { return handle_; }
   ibv_qp_type type() const { return type_; }
-  Binding binding() const { return {space_, source_, reusable_, family_only()}; }
+  Binding binding() const { return {space_, source_, reusable_, keeps_to(source_.family)}; }
   const SocketAddress& source() const { return source_; }
   const SocketAddress& destination() const { return destination_; }
   /// An id that is unbound, or bound to a wildcard, belongs to no device yet.
@@ -77,7 +85,7 @@ class Identifier : Connection::Observer {
     kListening,
   };
 
-  bool family_only() const { return family_only_.value_or(source_.family == Family::kIpv4); }
+  bool keeps_to(Family family) const { return family_only_.value_or(family == Family::kIpv4); }
   void bind(const SocketAddress& address, bool outgoing);
   void choose_space(const SocketAddress& address);
   void aim_at(fabric::HostId host);
@@ -98,9 +106,7 @@ class Identifier : Connection::Observer {
   SocketAddress destination_{};
   PathRecord path_{.pkey = kDefaultPKey};
 
-  bool holds_port_ = false;
-  /// Nobody else knows the port, so nobody waits for it to be free.
-  bool port_is_private_ = false;
+  std::optional<PortHold> port_;
   bool reusable_ = false;
   std::optional<bool> family_only_;
   uint8_t type_of_service_ = 0;

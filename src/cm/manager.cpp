@@ -32,9 +32,9 @@ Manager::Manager(std::shared_ptr<mad::Port> port)
   port_->add(*this);
 }
 
-Handle Manager::new_handle() {
+Handle Manager::new_handle(uint32_t count) {
   require(last_handle_ < INT32_MAX, "the process has used up its ids", ENOMEM);
-  return Handle{++last_handle_};
+  return Handle{std::exchange(last_handle_, last_handle_ + count) + 1};
 }
 
 Identifier& Manager::create(Channel& channel, PortSpace space, ibv_qp_type type) {
@@ -62,24 +62,40 @@ Identifier& Manager::get(const Channel& channel, Handle handle) {
   return *id;
 }
 
-uint16_t Manager::bind_port(const Identifier& id, const Binding& binding, bool outgoing) {
-  return broker().ask(fabric::BindPort{raw(id.handle()), binding, outgoing}).reply.port;
+PortHold Manager::bind_port(const Binding& binding) {
+  const uint32_t handle = raw(new_handle());
+  return {handle, broker().ask(fabric::BindPort{handle, binding}).reply.port, false};
 }
 
-void Manager::listen(Identifier& id) {
-  broker().ask(fabric::ListenOnPort{raw(id.handle()), id.binding().family_only});
+PortHold Manager::lease_port(PortSpace space) {
+  std::vector<PortHold>& spare = spare_ports_[space];
+  if (spare.empty()) {
+    uint32_t handle = raw(new_handle(fabric::LeasePorts::Ports{}.size()));
+    const fabric::Reply reply = broker().ask(fabric::LeasePorts{handle, space}).reply;
+    for (const uint16_t port : reply.leased) {
+      if (port != 0) spare.push_back({handle++, port, true});
+    }
+  }
+  const PortHold port = spare.back();
+  spare.pop_back();
+  return port;
+}
+
+void Manager::listen(Identifier& id, const PortHold& port) {
+  broker().ask(fabric::ListenOnPort{port.handle, id.binding().family_only});
   listeners_.emplace(id.binding().service(), &id);
 }
 
-void Manager::release_port(const Identifier& id, bool wait) {
+void Manager::release_port(const Identifier& id, const PortHold& port) {
   const auto [first, last] = listeners_.equal_range(id.binding().service());
   const auto listener =
       std::find_if(first, last, [&](const auto& entry) { return entry.second == &id; });
   if (listener != last) listeners_.erase(listener);
 
-  const fabric::ReleasePort request{raw(id.handle())};
-  if (!wait) return broker().tell(request);
+  const fabric::ReleasePort request{port.handle};
+  if (port.leased) return broker().tell(request);
   try {
+    // Waiting leaves the port free for whoever hears of this next.
     broker().ask(request);
   } catch (const Error&) {
     // The broker has gone, and its table with it.

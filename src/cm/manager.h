@@ -22,7 +22,8 @@ class Manager : mad::Port::Client, ConnectionTable::Outside {
   ConnectionTable& connections() { return connections_; }
   Memberships& memberships() { return memberships_; }
 
-  Handle new_handle();
+  /// The first of `count` in a row.
+  Handle new_handle(uint32_t count = 1);
   Identifier& create(Channel& channel, PortSpace space, ibv_qp_type type);
   void destroy(Handle handle);
   Identifier* find(Handle handle);
@@ -30,9 +31,10 @@ class Manager : mad::Port::Client, ConnectionTable::Outside {
   Identifier& get(const Channel& channel, Handle handle);
 
   /// The host's ports, which the broker keeps.
-  uint16_t bind_port(const Identifier& id, const Binding& binding, bool outgoing);
-  void listen(Identifier& id);
-  void release_port(const Identifier& id, bool wait);
+  PortHold bind_port(const Binding& binding);
+  PortHold lease_port(PortSpace space);
+  void listen(Identifier& id, const PortHold& port);
+  void release_port(const Identifier& id, const PortHold& port);
 
  private:
   explicit Manager(std::shared_ptr<mad::Port> port);
@@ -60,6 +62,8 @@ class Manager : mad::Port::Client, ConnectionTable::Outside {
   uint32_t last_handle_ = 0;
   std::unordered_map<Handle, Identifier> ids_;
   std::multimap<ServiceId, Identifier*> listeners_;
+  /// Asking the broker for each source port would be a third of a connection's cost.
+  std::map<PortSpace, std::vector<PortHold>> spare_ports_;
 };
 
 }  // namespace verbatim::cm

@@ -89,7 +89,13 @@ struct HoldManagerRole {
 struct BindPort {
   uint32_t handle;
   cm::Binding binding;
-  bool outgoing;
+};
+/// Source ports for several outgoing connections, under handles that count up from this one.
+struct LeasePorts {
+  /// Zero where the host had no more.
+  using Ports = std::array<uint16_t, 16>;
+  uint32_t first_handle;
+  cm::PortSpace space;
 };
 struct ListenOnPort {
   uint32_t handle;
@@ -156,7 +162,7 @@ struct StartOutage {
 using Request =
     std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
                  CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole, BindPort,
-                 ListenOnPort, ReleasePort, KeepFabric, EndFabric, SetLink, PortChanged,
+                 LeasePorts, ListenOnPort, ReleasePort, KeepFabric, EndFabric, SetLink, PortChanged,
                  LinkChanged, CollectTraffic, JoinGroup, LeaveGroup, MapFabric, OpenSession,
                  EndSession, AddFault, RemoveFault, StartOutage>;
 
@@ -176,6 +182,7 @@ struct Reply {
   ClientNumber client{};
   uint16_t port = 0;
   RuleId rule{};
+  LeasePorts::Ports leased{};
   Name folder{};
   MulticastMemberRecord group{};
   std::array<char, 200> cause{};

@@ -21,10 +21,10 @@ class CmPortTable : public testing::Test {
   static Member on(uint16_t host) { return {ProcessId{100U + host}, HostId{host}}; }
 
   /// Gives the port, or minus the error.
-  int bind(uint16_t host, const Address& address, bool reusable = false, bool outgoing = false) {
+  int bind(uint16_t host, const Address& address, bool reusable = false) {
     try {
       const cm::Binding binding{cm::PortSpace::kTcp, address, reusable, only(address)};
-      return ports_.bind(on(host), {++last_handle_, binding, outgoing});
+      return ports_.bind(on(host), {++last_handle_, binding});
     } catch (const Error& error) {
       return -error.code();
     }
@@ -94,7 +94,22 @@ TEST_F(CmPortTable, AChosenPortIsUniqueOnTheFabricUntilNoneIsLeft) {
   EXPECT_EQ(*chosen.begin(), 32768);
   EXPECT_EQ(*chosen.rbegin(), 60999);
   EXPECT_EQ(bind(0, ipv4(0, 0)), -EADDRNOTAVAIL);
-  EXPECT_GT(bind(0, ipv4(0, 0), false, true), 0);
+}
+
+TEST_F(CmPortTable, SourcePortsAreUniqueOnTheirHostAndBlockNoBind) {
+  const auto lease = [&](uint16_t host) {
+    return ports_.lease(on(host), {last_handle_ += 16, cm::PortSpace::kTcp});
+  };
+  std::multiset<int> leased;
+  while (leased.size() < 28232) {
+    for (const uint16_t port : lease(0)) leased.insert(port);
+  }
+  leased.erase(0);
+  EXPECT_EQ(std::set(leased.begin(), leased.end()).size(), 28232U);
+  EXPECT_THROW(lease(0), Error);
+  EXPECT_NE(lease(1).back(), 0);
+  last_handle_ += 16;
+  EXPECT_EQ(bind(0, ipv4(0, 40000)), 40000);
 }
 
 }  // namespace verbatim::broker::cm_ports_test
