@@ -46,6 +46,7 @@ bool CmSorter::sort(const subnet::Arrival& arrival, fabric::ProcessId sender) {
 
 void CmSorter::line_closed(const Member& member) {
   ports_.release_all(member.process);
+  memberships_.release_all(member);
   for (const MadPacket& packet : ledger_.last_words(member.process)) {
     exchange_.send(member.host, packet);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "broker/cm_ledger.h"
+#include "broker/cm_memberships.h"
 #include "broker/cm_ports.h"
 #include "broker/mad_exchange.h"
 #include "nic/host_memory.h"
@@ -13,6 +14,7 @@ class CmSorter : MadExchange::Sorter {
   CmSorter(EventLoop& loop, MadExchange& exchange, nic::HostMemory& memory);
 
   CmPorts& ports() { return ports_; }
+  CmMemberships& memberships() { return memberships_; }
   void listen(const Member& member, const fabric::ListenOnPort& request);
 
  private:
@@ -38,6 +40,7 @@ class CmSorter : MadExchange::Sorter {
   const fabric::Subnet& subnet_;
   const fabric::Processes& processes_;
   CmPorts ports_;
+  CmMemberships memberships_{exchange_, subnet_};
   CmLedger ledger_;
   std::deque<Early> early_;
   /// Requests that a fault rule leaves unanswered, however often they are repeated.

@@ -169,6 +169,11 @@ void LiveFabric::serve(const fabric::ReleasePort& request, Member& member, Excha
   cm_.ports().release(member.process, request.handle);
 }
 
+void LiveFabric::serve(const fabric::HoldMembership& request, Member& member,
+                       Exchange& /*exchange*/) {
+  cm_.memberships().serve(member, request);
+}
+
 void LiveFabric::remove(Member& member) {
   faults_.end_session(member);
   if (member.process == ProcessId{}) return;

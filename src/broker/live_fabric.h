@@ -48,6 +48,7 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::LeasePorts& request, Member& member, Exchange& exchange);
   void serve(const fabric::ListenOnPort& request, Member& member, Exchange& exchange);
   void serve(const fabric::ReleasePort& request, Member& member, Exchange& exchange);
+  void serve(const fabric::HoldMembership& request, Member& member, Exchange& exchange);
 
   SubnetKeeper& keeper() { return keeper_; }
 

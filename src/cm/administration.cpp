@@ -1,5 +1,6 @@
 #include "cm/administration.h"
 
+#include "cm/sa_request.h"
 #include "subnet/directory.h"
 
 namespace verbatim::cm {
@@ -23,14 +24,7 @@ void Administration::ask(MadMethod method, SaAttribute attribute, uint64_t compo
   const MadAddress administrator = external().value_or(MadAddress{});
   if (administrator.lid == Lid{}) return answer({}, ENETDOWN);
   if (!client_) client_.emplace(port_, mad::Client::Options{}, static_cast<Listener&>(*this));
-  Mad mad{{.base_version = 1,
-           .mad_class = MadClass::kAdministration,
-           .class_version = kSaClassVersion,
-           .method = method,
-           .transaction = TransactionId{++last_transaction_},
-           .attribute = raw(attribute)}};
-  mad.write(SaHeader{.components = components}, SaHeader::kOffset);
-  mad.write(record, SaHeader::kRecordOffset);
+  const Mad mad = sa_request(method, attribute, components, record, ++last_transaction_);
   client_->transactions().send(mad::Message::of({mad, administrator}), patience, os::Clock::now());
   waiting_[last_transaction_] = [answer = std::move(answer)](const Mad& response, int error) {
     answer(response.read<Record>(SaHeader::kRecordOffset), error);
@@ -68,23 +62,44 @@ void Administration::join(const Member& wanted, Answer<Member> answer) {
     joined.scope_and_state = wanted.scope_and_state;
     return answer(joined, 0);
   }
+  // Held before the SA is asked, so that another process's leave cannot undo the join.
+  const bool named = wanted.group_gid != Gid{};
+  if (named) hold(wanted);
+  const auto answered = [this, named, wanted, answer = std::move(answer)](Member joined,
+                                                                          int error) {
+    joined.scope_and_state = wanted.scope_and_state;
+    if (named && error != 0) leave(wanted);
+    if (!named && error == 0) hold(joined);
+    answer(joined, error);
+  };
   ask<Member>(MadMethod::kSet, SaAttribute::kMulticastMember, Member::kToCreate, wanted,
-              kJoinPatience, [this, wanted, answer = std::move(answer)](Member joined, int error) {
-                joined.scope_and_state = wanted.scope_and_state;
-                if (error == 0) ++joins_[{joined.group_gid.bytes, joined.join_state()}];
-                answer(joined, error);
-              });
+              kJoinPatience, answered);
+}
+
+void Administration::hold(const Member& record) {
+  held_.emplace(record.group_gid.bytes, record.join_state());
+  tell_broker([&](fabric::Connection& broker) {
+    broker.ask(fabric::HoldMembership{record, true});
+  });
 }
 
 void Administration::leave(const Member& joined) {
-  if (!external()) {
-    return subnet::leave_group(port_.driver().broker(), joined.group_gid, state_of(joined));
+  tell_broker([&](fabric::Connection& broker) {
+    if (held_.extract({joined.group_gid.bytes, joined.join_state()})) {
+      broker.ask(fabric::HoldMembership{joined, false});
+    } else {
+      subnet::leave_group(broker, joined.group_gid, state_of(joined));
+    }
+  });
+}
+
+/// These also run on the agent's thread and in destructors, where nobody could take an error.
+void Administration::tell_broker(os::FunctionRef<void(fabric::Connection&)> tell) const {
+  try {
+    tell(port_.driver().broker());
+  } catch (const Error&) {
+    // The broker has gone, and its groups with it.
   }
-  const Membership membership{joined.group_gid.bytes, joined.join_state()};
-  if (--joins_[membership] > 0) return;
-  joins_.erase(membership);
-  ask<Member>(kSaDelete, SaAttribute::kMulticastMember, Member::kToJoin, joined, kJoinPatience,
-              [](const Member& /*left*/, int /*error*/) {});
 }
 
 void Administration::finish(TransactionId transaction, const Mad& response, int error) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "ib/sa_records.h"
 #include "mad/client.h"
@@ -28,6 +29,8 @@ class Administration : mad::Transactions::Listener {
   using Membership = std::pair<std::array<uint8_t, 16>, uint8_t>;
 
   std::optional<MadAddress> external() const;
+  void tell_broker(os::FunctionRef<void(fabric::Connection&)> tell) const;
+  void hold(const MulticastMemberRecord& record);
   template <class Record>
   void ask(MadMethod method, SaAttribute attribute, uint64_t components, const Record& record,
            mad::Patience patience, Answer<Record> answer);
@@ -39,8 +42,8 @@ class Administration : mad::Transactions::Listener {
   std::optional<mad::Client> client_;
   uint32_t last_transaction_ = 0;
   std::map<uint32_t, Answer<Mad>> waiting_;
-  /// An SA knows only whether a port is a member, so it is told when the last of our joins ends.
-  std::map<Membership, uint32_t> joins_;
+  /// The joins that went to an external SA, which may since have come or gone.
+  std::multiset<Membership> held_;
 };
 
 }  // namespace verbatim::cm

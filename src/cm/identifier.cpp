@@ -163,7 +163,6 @@ void Identifier::send_request() {
     manager_.connections().close(connection);
     throw;
   }
-  if (connection_ != nullptr) manager_.connections().close(*connection_);
   connection_ = &connection;
 }
 
@@ -252,6 +251,7 @@ bool Identifier::follow(const Gid& redirect) {
       ++redirects_ > kMaxRedirects) {
     return false;
   }
+  manager_.connections().close(*std::exchange(connection_, nullptr));
   aim_at(host);
   find_route(kRedirectTimeout, &Identifier::redirected);
   return true;

@@ -23,7 +23,8 @@ Manager& Manager::instance() {
 
 Manager::Manager(std::shared_ptr<mad::Port> port)
     : port_(std::move(port)),
-      adapter_{port_->driver().host(), port_->driver().link()},
+      adapter_{port_->driver().host(), port_->driver().link(),
+               subnet().node_of(subnet()[host()].port).guid},
       addresses_(subnet(), host()),
       administration_(*port_),
       connections_(adapter_, *this, first_id_of(port_->driver().self()), kIdsPerProcess,

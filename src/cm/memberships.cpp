@@ -93,11 +93,7 @@ void Memberships::leave_all(const Identifier& id) {
 void Memberships::end(Handle handle) {
   const Join join = joins_.extract(handle).mapped();
   by_id_.erase({join.id, handle});
-  try {
-    if (join.granted) manager_.administration().leave(*join.granted);
-  } catch (const Error&) {
-    // The broker has gone, and the group with it.
-  }
+  if (join.granted) manager_.administration().leave(*join.granted);
 }
 
 uint64_t Memberships::note_fetched(Handle handle) {

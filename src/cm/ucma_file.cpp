@@ -62,7 +62,7 @@ class Command {
     return request;
   }
   Identifier& id(uint32_t handle) const { return manager_.get(channel_, Handle{handle}); }
-  Guid device() const { return manager_.adapter().host.guid; }
+  Guid device() const { return manager_.adapter().guid; }
 
   void serve(const rdma_ucm_create_id& in);
   void serve(const rdma_ucm_migrate_id& in);

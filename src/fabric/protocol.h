@@ -104,6 +104,11 @@ struct ListenOnPort {
 struct ReleasePort {
   uint32_t handle;
 };
+/// The start or the end of a join that an external SA has been asked for.
+struct HoldMembership {
+  MulticastMemberRecord record;
+  bool held;
+};
 
 /// From `verbatim fabric up`, with a memory file that holds the topology if there is one.
 struct KeepFabric {
@@ -162,9 +167,9 @@ struct StartOutage {
 using Request =
     std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
                  CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole, BindPort,
-                 LeasePorts, ListenOnPort, ReleasePort, KeepFabric, EndFabric, SetLink, PortChanged,
-                 LinkChanged, CollectTraffic, JoinGroup, LeaveGroup, MapFabric, OpenSession,
-                 EndSession, AddFault, RemoveFault, StartOutage>;
+                 LeasePorts, ListenOnPort, ReleasePort, HoldMembership, KeepFabric, EndFabric,
+                 SetLink, PortChanged, LinkChanged, CollectTraffic, JoinGroup, LeaveGroup,
+                 MapFabric, OpenSession, EndSession, AddFault, RemoveFault, StartOutage>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {

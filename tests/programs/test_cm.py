@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from harness import free_port, wait_for_listener
+from harness import free_port, wait_for_listener, wait_until
 from harness.process import finish_all
+from harness.subnets import start_opensm
 
 PORT = 7174  # udaddy's, which it has no option for.
 
@@ -75,14 +76,18 @@ def test_cmtime(hosts):
     assert "error" not in client.stdout + client.stderr
 
 
+def start_member(host, *options):
+    member = host.start("stdbuf", "-oL", "mckey", *(options or ("-m", "239.1.2.3")))
+    member.wait_for_output("joined")
+    return member
+
+
 def test_mckey(sandbox):
     """Each run pauses for three seconds, so they all go at once."""
     receivers, senders = [], []
     for link in ("ib", "roce"):
         fabric = sandbox.fabric("--fabric", link, "--link", link)
-        for host in ("a", "b"):
-            receivers.append(fabric.host(host).start("stdbuf", "-oL", "mckey", "-m", "239.1.2.3"))
-            receivers[-1].wait_for_output("joined")
+        receivers += [start_member(fabric.host(host)) for host in ("a", "b")]
         senders.append(fabric.host("a").start("mckey", "-m", "239.1.2.3", "-s", "-o"))
     for result in finish_all(*receivers, *senders):
         assert "data transfers complete" in result.stdout and "return status 0" in result.stdout
@@ -103,3 +108,35 @@ def test_perftest(hosts, installation, program):
     _, client = converse(hosts, command, f"{command} 127.0.0.1",
                          env={"LD_PRELOAD": installation.client("libfast_clock.so")})
     assert re.search(rf"^ \d+ +{20 if '-q' in program else 5} ", client, re.MULTILINE)
+
+
+def test_routes_come_from_opensm(fat_tree_up):
+    subnet = fat_tree_up("--sm", "external")
+    hosts = subnet.host("host-40"), subnet.host("host-3")
+    early = hosts[1].run("ucmatose", "-s", "127.0.0.41", check=False)
+    assert "RDMA_CM_EVENT_ROUTE_ERROR" in early.stdout
+    start_opensm(subnet, "--lmc", 2)
+    for address in ("127.0.0.41", "127.0.0.1"):
+        assert "rdma-ping-2" in converse(hosts, "rping -s -vV -C 3",
+                                         f"rping -c -a {address} -vV -C 3")[1]
+        assert "data transfers complete" in converse(hosts, "udaddy", f"udaddy -s {address}",
+                                                     "udp")[1]
+
+
+def test_opensm_keeps_a_host_in_a_group_until_its_last_process_has_gone(fat_tree_up):
+    def groups():
+        return subnet.run("saquery", "-g").stdout
+
+    subnet = fat_tree_up("--sm", "external")
+    start_opensm(subnet)
+    host = subnet.host("host-40")
+    first, second = start_member(host), start_member(host)
+    assert "ff12:4001:ffff::f01:203" in groups()
+    first.signal(9)
+    finish_all(second, subnet.host("host-3").start("mckey", "-m", "239.1.2.3", "-s"))
+    wait_until(lambda: "ff12:4001" not in groups(), "the group has gone")
+
+    unnamed = start_member(host, "-M", "::", "-b", "127.0.0.41")
+    assert ":a01b:" in groups()
+    unnamed.signal(9)
+    wait_until(lambda: ":a01b:" not in groups(), "a killed process's group has gone")

@@ -33,9 +33,8 @@ struct End : Connection::Observer {
 struct Station : ConnectionTable::Outside {
   Station(uint8_t number, const os::Time& clock, uint64_t seed = 1)
       : clock(clock),
-        table({host, LinkLayer::kRoce}, *this, CommunicationId{uint32_t{number} << 20}, 1U << 20,
-              seed + number) {
-    host.guid = Guid{0x0000'0aff'fe4d'0000U + number};
+        table({host, LinkLayer::kRoce, Guid{0x0000'0aff'fe4d'0000U + number}}, *this,
+              CommunicationId{uint32_t{number} << 20}, 1U << 20, seed + number) {
     host.gid_table[0] = Gid::from_ipv4(0x0a4d'0000 + number);
     host.pkey_table[0] = kDefaultPKey;
     host.gid_count = host.pkey_count = 1;

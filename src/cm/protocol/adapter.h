@@ -10,6 +10,7 @@ namespace verbatim::cm {
 struct Adapter {
   const fabric::Host& host;
   LinkLayer link;
+  Guid guid;  ///< The node's, which need not be its port's.
 
   bool is_roce() const { return link == LinkLayer::kRoce; }
   /// The place of a partition in the port's table. Full membership is preferred.

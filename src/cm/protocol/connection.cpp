@@ -69,7 +69,7 @@ void Connection::send_req(const Offer& offer) {
   Req req{.id = id_,
           .vendor = offer.vendor.vendor,
           .service = service_,
-          .guid = table_.adapter_.host.guid,
+          .guid = table_.adapter_.guid,
           .qp = qp_,
           .initiator_depth = offer.initiator_depth,
           .flow_control = offer.flow_control,
@@ -155,7 +155,7 @@ void Connection::send_rep(const Offer& offer) {
           .responder_resources = offer.responder_resources,
           .ack_delay = fabric::kAckDelay,
           .rnr_retries = std::min(offer.rnr_retries, kMostRetries),
-          .guid = table_.adapter_.host.guid,
+          .guid = table_.adapter_.guid,
           .private_data = fit<sizeof rep.private_data>(offer.private_data)};
   qp_ = low_24_bits(offer.qp);
   if (type_ == IBV_QPT_XRC_RECV) {
@@ -206,7 +206,7 @@ void Connection::reject(RejectReason reason, std::span<const uint8_t> private_da
   if (state_ == State::kRepReceived) rej.subject = kAboutRep;
   if (reason == RejectReason::kTimeout) {
     // The peer's id may not be known yet, so the peer finds the connection by this.
-    const Big<Guid> guid = table_.adapter_.host.guid;
+    const Big<Guid> guid = table_.adapter_.guid;
     rej.information_bytes = sizeof guid;
     std::memcpy(rej.information.data(), &guid, sizeof guid);
   }
