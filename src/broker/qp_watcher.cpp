@@ -61,6 +61,10 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
     state.watched = keep_watching;
 
     if (!nic::has_global_atomics(nic_, *qp)) nic::serve_mailbox(pipeline, *qp);
+    if (qp->hostility != nullptr && !nic::place_held_if_due(pipeline, *qp)) {
+      unfinished = true;
+      watched.last_change = os::Clock::now();
+    }
     unfinished |= qp->state() == IBV_QPS_ERR && !nic::flush_receives(pipeline, *qp);
     unfinished |= event_is_pending(nic::QpCq::send(*qp), watched.events[0]);
     unfinished |= event_is_pending(nic::QpCq::receive(*qp), watched.events[1]);
@@ -70,7 +74,8 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
     if (before != head && before != UINT64_MAX) return Finding::kOwnerAtWork;
     if (state.empty()) return unfinished ? Finding::kWaiting : Finding::kIdle;
   }
-  if (link::resume(nic_, reader_, number, kRequestsPerVisit) == link::Backlog::kStuck) {
+  if (link::resume(nic_, reader_, number, kRequestsPerVisit, link::Occasion::kTimer) ==
+      link::Backlog::kStuck) {
     return Finding::kWaiting;
   }
   watched.head = UINT64_MAX;

@@ -13,9 +13,12 @@ constexpr uint32_t kPollsPerYield = 1024;
 /// How long a receive may hold up later ones, if its sender has been stopped in mid-copy.
 constexpr std::chrono::milliseconds kOrderPatience{100};
 
-uint32_t entries_for(int64_t capacity) {
+nic::CqPlace with_capacity(const Driver& driver, nic::CqPlace place, int64_t capacity) {
   require(capacity > 0 && capacity <= limits::kCqDepth, "cqe is not between 1 and max_cqe");
-  return std::bit_ceil(static_cast<uint32_t>(capacity) + 1);
+  const uint32_t needed = static_cast<uint32_t>(capacity) + 1;
+  place.entries = std::bit_ceil(needed);
+  place.withheld = driver.seed() ? place.entries - needed : 0;
+  return place;
 }
 
 nic::CqPlace place_for(const ibv_cq_init_attr_ex& attributes, nic::Subject subject) {
@@ -23,7 +26,6 @@ nic::CqPlace place_for(const ibv_cq_init_attr_ex& attributes, nic::Subject subje
       IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
   constexpr uint32_t kKnownFlags =
       IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
-  const uint32_t entries = entries_for(attributes.cqe);
   const uint32_t flags =
       (attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attributes.flags : 0;
   require(attributes.comp_vector < limits::kCompletionVectors, "there is no such vector");
@@ -31,8 +33,7 @@ nic::CqPlace place_for(const ibv_cq_init_attr_ex& attributes, nic::Subject subje
   require((flags & ~kKnownFlags) == 0, "the flags have unknown bits", EOPNOTSUPP);
   require((attributes.wc_flags & ~(IBV_WC_STANDARD_FLAGS | kTimestamps)) == 0,
           "wc_flags asks for fields that this device does not have", EOPNOTSUPP);
-  return {.entries = entries,
-          .subject = subject,
+  return {.subject = subject,
           .timestamps = (attributes.wc_flags & kTimestamps) != 0,
           .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0};
 }
@@ -61,11 +62,11 @@ bool is_ahead(const Endpoint& endpoint, Completion send) {
 CompletionQueue::CompletionQueue(DeviceContext& device, const ibv_cq_init_attr_ex& attributes)
     : ibv_cq_ex{&device.context, attributes.channel, attributes.cq_context},
       Object(kKind, &device),
-      place_(place_for(attributes, subject())),
+      place_(with_capacity(driver(), place_for(attributes, subject()), attributes.cqe)),
       block_(driver().heap(), nic::CompletionRing::bytes_for(place_)),
       ring_(block_.data(), place_) {
   handle = raw(subject());
-  cqe = static_cast<int>(place_.entries - 1);
+  cqe = static_cast<int>(ring_.capacity());
   place_.offset = block_.offset();
   if ((attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0) {
     require(depend_on(find<Pd>(attributes.parent_domain)).is_parent(), "the domain is a plain PD");
@@ -212,6 +213,8 @@ void CompletionQueue::end() { finish_poll(true); }
 /// that poll leaves some behind.
 int CompletionQueue::arm(bool solicited_only) {
   if (driver().inherited()) return EINVAL;
+  // A completion that came after this would forgive a program that does not poll again.
+  driver().stop_being_late();
   const std::lock_guard guard(arming_lock_);
   nic::Arming(ring_.header().arming).arm(solicited_only);
   if (solicited_only || channel == nullptr) return 0;
@@ -236,8 +239,7 @@ int CompletionQueue::arm(bool solicited_only) {
 void CompletionQueue::resize(int capacity) {
   nic::HostMemory& memory = driver().memory();
   const std::lock_guard nothing_attaches(driver().placement());
-  nic::CqPlace place = place_;
-  place.entries = entries_for(capacity);
+  nic::CqPlace place = with_capacity(driver(), place_, capacity);
   QueueHeap::Block block(driver().heap(), nic::CompletionRing::bytes_for(place));
   place.offset = block.offset();
   const nic::CompletionRing ring(block.data(), place);
@@ -253,6 +255,7 @@ void CompletionQueue::resize(int capacity) {
     require(count < static_cast<uint32_t>(capacity), "the CQ holds more completions than that");
     ring.write(count, ring_.read(head_ + count), ring_.timestamp(head_ + count));
   }
+  ring.header().tail_hint = count;
   ring.header().overrun = ring_.header().overrun.load();
   ring.header().arming = ring_.header().arming.load();
   for (const nic::ContextId id : users) {
@@ -264,7 +267,7 @@ void CompletionQueue::resize(int capacity) {
   place_ = place;
   block_ = std::move(block);
   ring_ = ring;
-  cqe = static_cast<int>(place.entries - 1);
+  cqe = static_cast<int>(ring_.capacity());
 }
 
 void CompletionQueue::purge(Endpoint& endpoint) {

@@ -46,7 +46,7 @@ class CompletionQueue : public ibv_cq_ex, public Object {
   int start();
   int next();
   void end();
-  const ibv_wc& current() const { return current_; }
+  ibv_wc& current() { return current_; }
   uint64_t current_time() const { return ring_.timestamp(head_ - 1); }
 
   int arm(bool solicited_only);

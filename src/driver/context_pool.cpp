@@ -56,6 +56,15 @@ void ContextPool::claim_block() {
   fail(ENOMEM, "the fabric has no free contexts");
 }
 
+void ContextPool::for_each(os::FunctionRef<void(nic::ContextId)> visit) const {
+  for (uint32_t block = first_block_; block < end_block_; ++block) {
+    if (memory_.block_owners[block] != self_) continue;
+    for (uint32_t index = 0; index < kPerBlock; ++index) {
+      visit(nic::ContextId{block * kPerBlock + index});
+    }
+  }
+}
+
 std::vector<nic::ContextId> ContextPool::select(os::FunctionRef<bool(nic::ContextId)> matches) {
   const std::lock_guard lock(mutex_);
   std::vector<nic::ContextId> ids;

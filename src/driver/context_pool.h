@@ -44,6 +44,8 @@ class ContextPool {
   static ContextPool for_qps(nic::HostMemory& memory, fabric::ProcessId self);
   static ContextPool for_keys(nic::HostMemory& memory, fabric::ProcessId self);
 
+  /// Visits each place, in use or not. It holds no lock meanwhile, and allocates nothing.
+  void for_each(os::FunctionRef<void(nic::ContextId)> visit) const;
   /// The places, in use or not, that satisfy `matches`, in ascending order.
   std::vector<nic::ContextId> select(os::FunctionRef<bool(nic::ContextId)> matches);
 

@@ -13,8 +13,10 @@ std::atomic<uint64_t> last_driver_serial{0};
 
 }  // namespace
 
-Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes)
+Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes,
+               std::optional<uint64_t> seed)
     : serial_(++last_driver_serial),
+      seed_(seed),
       endpoints_(os::Mapping::zeros(sizeof(void*) * nic::kQpContexts)),
       broker_(os::connect_to(placement.fabric.socket())),
       attachment_(attach(placement.host)),
@@ -80,7 +82,7 @@ void Driver::thread_left() {
 }
 
 [[gnu::noinline]] void Driver::catch_up(nic::Reader& reader) {
-  parked_.resume_some(nic_, reader);
+  parked_.resume(nic_, reader, link::Occasion::kPoll);
   if (!sharing_deferred_.load(std::memory_order_relaxed) || !sharing_deferred_.exchange(false)) {
     return;
   }
@@ -89,6 +91,11 @@ void Driver::thread_left() {
   } catch (const std::exception&) {
     // The regions stay on their slower route.
   }
+}
+
+void Driver::stop_being_late() {
+  nic::Reader* self = seed_ ? reader() : nullptr;
+  if (self != nullptr) parked_.resume(nic_, *self, link::Occasion::kNeed);
 }
 
 bool Driver::with_qp(QpNumber number,

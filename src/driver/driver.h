@@ -24,7 +24,8 @@ struct ThreadReader {
 /// A process's attachment to its fabric, shared by all the objects that it creates.
 class Driver : nic::BrokerPort {
  public:
-  Driver(const fabric::Placement& placement, memory::RouteChoice routes);
+  Driver(const fabric::Placement& placement, memory::RouteChoice routes,
+         std::optional<uint64_t> seed);
   Driver(const Driver&) = delete;
   ~Driver() override;
 
@@ -34,6 +35,15 @@ class Driver : nic::BrokerPort {
   nic::HostMemory& memory() const { return *attachment_.memory.as<nic::HostMemory>(); }
   fabric::Host& host() const { return memory().subnet[host_id()]; }
   LinkLayer link() const { return memory().subnet.link; }
+
+  /// Only the least forgiving NIC has one.
+  std::optional<uint64_t> seed() const { return seed_; }
+  /// A queue's depth, rounded up unless this is that NIC.
+  uint32_t granted_depth(uint32_t asked) const {
+    return asked == 0 || seed_ ? asked : std::bit_ceil(asked);
+  }
+  /// Carries out the requests that it has put off.
+  void stop_being_late();
 
   nic::Nic& nic() { return nic_; }
   QueueHeap& heap() { return heap_; }
@@ -99,6 +109,7 @@ class Driver : nic::BrokerPort {
   void start_outage(const fabric::StartOutage& outage) override;
 
   const uint64_t serial_;
+  const std::optional<uint64_t> seed_;
   std::atomic<bool> sharing_deferred_{false};
   bool inherited_ = false;
   os::Mapping endpoints_;

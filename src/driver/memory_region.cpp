@@ -2,20 +2,23 @@
 
 #include <sys/mman.h>
 
+#include "driver/settling.h"
+
 namespace verbatim::driver {
 namespace {
 
 constexpr uint32_t kKnownAccess = (IBV_ACCESS_HUGETLB << 1) - 1 + kAccessFlushGlobal;
 
-/// Optional flags, such as relaxed ordering, are permissions that a device may leave unused.
+/// Optional flags are permissions that a device may leave unused.
 uint32_t checked_access(uint32_t access) {
+  const bool relaxed = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
   access &= ~uint32_t{IBV_ACCESS_OPTIONAL_RANGE};
   require((access & kAccessFlushPersistent) == 0, "no memory here is persistent", EOPNOTSUPP);
   require((access & ~kKnownAccess) == 0, "the access flags have unknown bits");
   require((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0 ||
               (access & IBV_ACCESS_LOCAL_WRITE) != 0,
           "remote write and atomic access need local write access");
-  return access;
+  return relaxed ? access | nic::kAccessRelaxed : access;
 }
 
 void prefetch_part(nic::Pipeline& pipeline, const Pd& domain, ibv_advise_mr_advice advice,
@@ -114,6 +117,7 @@ void MemoryRegion::refuse_if_bound() const {
 
 void MemoryRegion::withdraw(bool forced) {
   if (!published_) return;
+  const Settling settled(driver(), lease_, RKey{rkey});
   lease_.change([&] {
     if (!forced) refuse_if_bound();
     entry() = {};
@@ -136,6 +140,7 @@ void MemoryRegion::reregister(Pd* domain, std::optional<Span> span,
       driver().pages().add(lease_.id(), described);
       published_ = true;
     } else {
+      const Settling settled(driver(), lease_, RKey{rkey});
       lease_.change([&] {
         refuse_if_bound();
         entry().start = described.start;

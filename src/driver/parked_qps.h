@@ -14,6 +14,8 @@ class ParkedQps {
  public:
   bool any() const { return count_.load(std::memory_order_relaxed) != 0; }
 
+  uint32_t count() const { return count_; }
+
   void add(QpNumber qp) {
     const std::lock_guard lock(lock_);
     auto* end = qps_.begin() + count_;
@@ -22,13 +24,16 @@ class ParkedQps {
     ++count_;
   }
 
-  /// Gives a few of them a turn, unless another thread is doing so.
-  void resume_some(nic::Nic& nic, nic::Reader& reader) {
+  /// Gives a few of them a turn, or all if there is need, unless another thread is doing so.
+  void resume(nic::Nic& nic, nic::Reader& reader, link::Occasion occasion) {
     const std::unique_lock lock(lock_, std::try_to_lock);
     if (!lock) return;
-    for (uint32_t turns = std::min<uint32_t>(count_, kTurns); turns > 0; --turns) {
-      next_ = (next_ + 1) % count_;
-      if (link::resume(nic, reader, qps_[next_], kRequestsPerTurn) == link::Backlog::kNone) {
+    const bool all = occasion == link::Occasion::kNeed;
+    const uint32_t requests = all ? limits::kQueueDepth : kRequestsPerTurn;
+    for (uint32_t turns = all ? count() : std::min(count(), kTurns); turns > 0; --turns) {
+      // Going down, since the last one fills a gap.
+      next_ = all ? turns - 1 : (next_ + 1) % count_;
+      if (link::resume(nic, reader, qps_[next_], requests, occasion) == link::Backlog::kNone) {
         qps_[next_] = qps_[--count_];
       }
     }

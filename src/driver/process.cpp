@@ -8,6 +8,12 @@
 namespace verbatim::driver {
 namespace {
 
+std::optional<uint64_t> seed_choice() {
+  const char* text = std::getenv(nic::kSeedVariable);
+  if (text == nullptr) return std::nullopt;
+  return std::strtoull(text, nullptr, 10);
+}
+
 memory::RouteChoice route_choice() {
   const auto value = [](const char* name) {
     const char* text = std::getenv(name);
@@ -18,8 +24,9 @@ memory::RouteChoice route_choice() {
       value(memory::kRouteVariable) == "kernel") {
     return memory::RouteChoice::kKernel;
   }
-  return value(memory::kRouteVariable) == "shared" ? memory::RouteChoice::kShared
-                                                   : memory::RouteChoice::kAuto;
+  // Only a region that has moved keeps its old pages, as on hardware, if they are unmapped.
+  return value(memory::kRouteVariable) == "shared" || seed_choice() ? memory::RouteChoice::kShared
+                                                                    : memory::RouteChoice::kAuto;
 }
 
 void on_thread_exit(void* /*unused*/);
@@ -44,6 +51,7 @@ struct ProcessState {
   std::optional<fabric::Placement> placement;
   fabric::Sessions sessions;
   memory::RouteChoice routes = route_choice();
+  std::optional<uint64_t> seed = seed_choice();
   pthread_key_t thread_exit{};
   std::mutex mutex;
   std::weak_ptr<Driver> driver;
@@ -65,12 +73,18 @@ void on_thread_exit(void* /*unused*/) {
   if (is_main) driver->main_thread_left();
 }
 
+/// No NIC is so late that a process ends before a request that it has posted begins.
+void on_process_exit() {
+  if (const std::shared_ptr<Driver> driver = current_driver()) driver->stop_being_late();
+}
+
 }  // namespace
 
 void start_process() {
   // Later, with more threads, this would take milliseconds.
   if (placement() != nullptr) os::accept_global_barriers();
   notice_thread_exit();
+  if (is_hostile()) std::atexit(on_process_exit);
 }
 
 const fabric::Placement* placement() {
@@ -84,6 +98,8 @@ void notice_thread_exit() {
 }
 
 const fabric::Sessions& sessions() { return ProcessState::instance().sessions; }
+
+bool is_hostile() { return ProcessState::instance().seed.has_value(); }
 
 std::shared_ptr<Driver> current_driver() {
   ProcessState& process = ProcessState::instance();
@@ -102,7 +118,8 @@ std::shared_ptr<Driver> acquire_driver() {
   const std::lock_guard lock(process.mutex);
   std::shared_ptr<Driver> driver = process.driver.lock();
   if (!driver) {
-    process.driver = driver = std::make_shared<Driver>(*process.placement, process.routes);
+    process.driver = driver =
+        std::make_shared<Driver>(*process.placement, process.routes, process.seed);
     if (process.main_thread_left) driver->main_thread_left();
   }
   return driver;

@@ -19,6 +19,9 @@ const fabric::Placement* placement();
 
 const fabric::Sessions& sessions();
 
+/// Whether this process has the least forgiving NIC.
+bool is_hostile();
+
 /// Null unless some object holds it.
 std::shared_ptr<Driver> current_driver();
 /// The process's driver, attached to the fabric now if no object holds it.

@@ -2,6 +2,7 @@
 
 #include "driver/qp_attributes.h"
 #include "driver/qp_transitions.h"
+#include "driver/settling.h"
 #include "nic/flush.h"
 
 namespace verbatim::driver {
@@ -116,6 +117,8 @@ QueuePair::QueuePair(DeviceContext& device, ibv_qp_init_attr_ex& attributes)
   }
   write_attributes(driver(), attributes_, initial);
   initial.ordinal = next_ordinal();
+  if (const auto seed = driver().seed())
+    initial.seed = nic::Dice::seed_of_qp(*seed, initial.ordinal);
   published_.publish(initial, IBV_QPS_RESET, endpoint, send_cq, receive_cq);
   attributes.cap = sizes_;
 }
@@ -126,6 +129,8 @@ QueuePair::~QueuePair() {
   } catch (const std::exception&) {
     // The groups have gone with the broker.
   }
+  if (driver().seed()) sends_.resume();
+  const Settling settled(driver(), published_.lease(), number());
   published_.withdraw();
 }
 
@@ -163,7 +168,9 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   std::unique_lock no_posts(sends_.lock(), std::defer_lock);
   if (names_state && given.qp_state == IBV_QPS_RESET) no_posts.lock();
   // What was posted in the send queue error state must be flushed before that ends.
-  if (published_.state() == IBV_QPS_SQE) sends_.resume();
+  // And no NIC is so late that it has not begun on a request by the end of a system call.
+  if (published_.state() == IBV_QPS_SQE || driver().seed()) sends_.resume();
+  const Settling settled(driver(), published_.lease(), number());
 
   ibv_qp_state from{};
   ibv_qp_state to{};

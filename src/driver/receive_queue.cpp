@@ -5,11 +5,11 @@ namespace verbatim::driver {
 using nic::ReceiveRing;
 
 ReceiveQueue::ReceiveQueue(Driver& driver, uint32_t depth, uint32_t sges)
-    : depth_(granted_depth(depth)),
+    : depth_(driver.granted_depth(depth)),
       sges_(std::max(sges, 1U)),
       slots_(std::max(depth_, 1U)),
       // In a full ring of the exact size, each post would take the line that the sender reads next.
-      place_{0, 2 * std::max(depth_, 4U), ReceiveRing::stride_for(sges_)},
+      place_{0, 2 * std::bit_ceil(std::max(depth_, 4U)), ReceiveRing::stride_for(sges_)},
       block_(driver.heap(), ReceiveRing::bytes_for(place_)),
       ring_(block_.data(), place_),
       driver_(driver) {

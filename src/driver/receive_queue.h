@@ -33,7 +33,7 @@ class ReceiveQueue {
       slot.busy.store(true, std::memory_order_relaxed);
       ring_.post(posted_++, cursor_, {list->sg_list, count});
       ring_.prefetch_to_post(posted_ + 2);
-      cursor_ = (cursor_ + 1) & (depth_ - 1);
+      advance_cursor();
     }
     return 0;
   }
@@ -67,12 +67,14 @@ class ReceiveQueue {
   /// Tells the log why, and returns `error`.
   int refuse(const char* verb, int error, const ibv_recv_wr& wr) const;
 
+  void advance_cursor() { cursor_ = cursor_ + 1U == depth_ ? 0 : cursor_ + 1; }
+
   bool find_free_slot() {
     for (uint32_t tried = 0; tried < depth_; ++tried) {
       if (LIKELY(!slots_[cursor_].busy.load(std::memory_order_acquire))) {
         return true;
       }
-      cursor_ = (cursor_ + 1) & (depth_ - 1);
+      advance_cursor();
     }
     return false;
   }
@@ -88,8 +90,5 @@ class ReceiveQueue {
   nic::ReceiveRing ring_;
   Driver& driver_;
 };
-
-/// Rounds a queue's depth up to what it gets.
-inline uint32_t granted_depth(uint32_t asked) { return asked == 0 ? 0 : std::bit_ceil(asked); }
 
 }  // namespace verbatim::driver

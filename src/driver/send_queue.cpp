@@ -1,7 +1,6 @@
 #include "driver/send_queue.h"
 
 #include "driver/address_handle.h"
-#include "driver/receive_queue.h"
 
 namespace verbatim::driver {
 namespace {
@@ -57,10 +56,12 @@ SendQueue::SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_q
                      bool signal_all)
     : transport_(transport),
       forced_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
-      depth_(sizes.max_send_wr = granted_depth(sizes.max_send_wr)),
-      mask_(std::max(depth_, 1U) - 1),
+      hostile_(driver.seed()),
+      depth_(sizes.max_send_wr = driver.granted_depth(sizes.max_send_wr)),
+      mask_(std::bit_ceil(depth_) - 1),
       sges_(sizes.max_send_sge = std::max(sizes.max_send_sge, 1U)),
-      inline_bytes_(sizes.max_inline_data = std::max(sizes.max_inline_data, kLeastInlineBytes)),
+      inline_bytes_(sizes.max_inline_data =
+                        std::max(sizes.max_inline_data, hostile_ ? 0 : kLeastInlineBytes)),
       opcodes_(opcodes_of(transport)),
       number_(number),
       driver_(driver),
@@ -68,7 +69,7 @@ SendQueue::SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_q
       wr_ids_(mask_ + 1),
       // The spare entry is for a request that has completed and not yet left the ring.
       place_{0, depth_ + 1, nic::SendRing::stride_for(sges_, inline_bytes_)},
-      memory_(driver.heap(), nic::QpBlock::bytes_for(place_, transport)),
+      memory_(driver.heap(), nic::QpBlock::bytes_for(place_, transport, hostile_)),
       ring_(block().send_ring(transport), place_) {}
 
 SendQueue::~SendQueue() {
@@ -119,7 +120,7 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
 
 [[gnu::noinline]] bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request,
                                           nic::SgeList sges) {
-  if (UNLIKELY(!block().send.empty())) {
+  if (UNLIKELY(hostile_ || !block().send.empty())) {
     return false;
   }
   nic::Pipeline pipeline(driver_.nic(), reader);
@@ -186,18 +187,33 @@ int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed, nic::MemoryKind win
 
 [[gnu::noinline]] void SendQueue::publish(uint64_t tail) {
   nic::SendState& state = block().send;
-  const bool waited_already = !state.empty();
+  const bool resumes = hostile_ ? !postpone(tail) : !state.empty();
   state.tail = tail;
   // The program may never call another verb.
   if (!state.watched && !state.watched.exchange(true)) {
     driver_.broker().tell(fabric::Watch{number_});
   }
   driver_.parked().add(number_);
-  if (waited_already) resume();
+  if (resumes) resume();
+}
+
+bool SendQueue::postpone(uint64_t tail) {
+  {
+    nic::Pipeline pipeline(driver_.nic(), *this_thread.reader);
+    const nic::Pinned<nic::QpView> qp = pipeline.qp(number_);
+    if (!qp) return false;
+    if (!link::could_overrun(*qp, tail, std::max(driver_.parked().count(), 1U))) {
+      return link::postpone(pipeline, *qp, tail);
+    }
+  }
+  driver_.stop_being_late();
+  return false;
 }
 
 void SendQueue::resume() {
-  if (nic::Reader* reader = driver_.reader()) link::resume(driver_.nic(), *reader, number_, depth_);
+  if (nic::Reader* reader = driver_.reader()) {
+    link::resume(driver_.nic(), *reader, number_, depth_, link::Occasion::kNeed);
+  }
 }
 
 void SendQueue::begin() {
@@ -302,6 +318,7 @@ void SendQueue::abort() {
 void SendQueue::reset() {
   end_flows();
   std::construct_at(&block());
+  if (hostile_) std::construct_at(block().hostility(place_, transport_));
   posted_ = 0;
   retired_ = 0;
 }

@@ -81,6 +81,8 @@ class SendQueue {
   bool try_now(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
   void park(const nic::WorkRequest& request, nic::SgeList sges);
   void publish(uint64_t tail);
+  /// Whether the least forgiving NIC leaves the requests up to `tail` for later.
+  bool postpone(uint64_t tail);
   /// Leaves what the QP has sent in the port counters.
   void end_flows();
   void check_destinations();
@@ -91,6 +93,7 @@ class SendQueue {
   os::SpinLock lock_;
   Transport transport_;
   uint8_t forced_flags_;
+  bool hostile_;
   uint16_t posted_ = 0;
   std::atomic<uint16_t> retired_{0};
   uint32_t depth_;

@@ -61,6 +61,10 @@ struct Process {
   std::atomic<bool> device_dead;
   Identity identity;
   alignas(os::kLineBytes) CacheCounters cache;
+  /// On the least forgiving NIC: at least as many as the Writes that its QPs hold back, and how
+  /// many of its threads need them to hold back no more.
+  std::atomic<uint32_t> held_writes;
+  std::atomic<uint32_t> settling;
 };
 
 /// The processes that have the device open, in shared memory. The broker hands out the places.

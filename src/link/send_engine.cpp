@@ -1,18 +1,23 @@
 #include "link/send_engine.h"
 
 #include "link/injection.h"
+#include "link/overtaking.h"
 #include "nic/diagnosis.h"
 
 namespace verbatim::link {
 namespace {
 
 /// One request, under pins of its own, so that a Clear never waits for a whole queue.
-Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
+/// Sets `enough` if the occasion calls for no more.
+Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number, Occasion occasion,
+                   bool& enough) {
   nic::Pipeline pipeline(nic, reader);
   const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
   if (!qp) return qp.busy ? Backlog::kStuck : Backlog::kNone;
   nic::SendState& state = qp->block->send;
   if (state.empty() || !qp->liveness->alive()) return Backlog::kNone;
+  const bool hostile = qp->hostility != nullptr;
+  if (hostile && !is_due(*qp, occasion)) return Backlog::kStuck;
   if (state.running.exchange(true, std::memory_order_acquire)) return Backlog::kStuck;
 
   bool finished = true;
@@ -20,7 +25,9 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
     const uint64_t head = state.head.load(std::memory_order_relaxed);
     nic::StoredRequest& stored = qp->sends.at(head);
     ibv_sge scratch;
-    finished = attempt(pipeline, *qp, stored.request, stored.sges(scratch));
+    enough = hostile && occasion == Occasion::kPoll && stored.request.has(IBV_SEND_SIGNALED);
+    finished = hostile ? attempt_oldest(pipeline, *qp, occasion)
+                       : attempt(pipeline, *qp, stored.request, stored.sges(scratch));
     if (finished) {
       state.forget_attempts();
       state.head.store(head + 1, std::memory_order_release);
@@ -68,9 +75,10 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number) {
 }
 
 [[gnu::noinline]] Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number,
-                                 uint32_t limit) {
-  for (uint32_t done = 0; done < limit; ++done) {
-    const Backlog backlog = resume_one(nic, reader, number);
+                                 uint32_t limit, Occasion occasion) {
+  bool enough = false;
+  for (uint32_t done = 0; done < limit && !enough; ++done) {
+    const Backlog backlog = resume_one(nic, reader, number, occasion, enough);
     if (backlog == Backlog::kNone || (backlog == Backlog::kStuck && done == 0)) return backlog;
     if (backlog == Backlog::kStuck) break;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "link/direct.h"
+#include "link/lateness.h"
 #include "link/routing.h"
 #include "nic/requester.h"
 #include "nic/windows.h"
@@ -96,6 +97,7 @@ enum class Backlog : uint8_t {
 };
 
 /// Carries on with the requests in a QP's send ring, up to `limit` of them.
-Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number, uint32_t limit);
+Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number, uint32_t limit,
+               Occasion occasion);
 
 }  // namespace verbatim::link

@@ -6,6 +6,7 @@ namespace verbatim::nic {
 namespace {
 
 constexpr std::chrono::microseconds kPatience{500};
+constexpr std::chrono::microseconds kGap{200};
 constexpr uint64_t kDelegationMicroseconds = 20;
 
 uint64_t result_of(const AtomicOrder& order, uint64_t original) {
@@ -14,12 +15,22 @@ uint64_t result_of(const AtomicOrder& order, uint64_t original) {
   return original == order.operand ? order.swap : original;
 }
 
-Verdict read_then_write(Pipeline& pipeline, const AtomicOrder& order, const Piece& word,
-                        uint64_t& original) {
+/// Gives the processors time to come between an atomic's read and its write. Other atomics cannot,
+/// since they wait for this same thread.
+void leave_gap(Patience& patience) {
+  if (!patience.allows()) return;
+  patience.note_stall();
+  const timespec gap = os::to_timespec(kGap);
+  os::sys(SYS_nanosleep, &gap, nullptr);
+}
+
+Verdict read_then_write(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order,
+                        const Piece& word, uint64_t& original) {
   const Piece before = Piece::of(&original, sizeof original);
   if (copy(pipeline, {&before, 1}, {&word, 1}) != Fault::kNone) return Verdict::kAccessDenied;
   const uint64_t result = result_of(order, original);
   if (order.opcode == Opcode::kCompareSwap && original != order.operand) return Verdict::kDone;
+  if (qp.hostility != nullptr) leave_gap(qp.hostility->atomics);
   const Piece after = Piece::of(&result, sizeof result);
   return copy(pipeline, {&word, 1}, {&after, 1}) == Fault::kNone ? Verdict::kDone
                                                                  : Verdict::kAccessDenied;
@@ -81,8 +92,9 @@ void serve_mailbox(Pipeline& pipeline, const QpView& qp) {
   mailbox.verdict =
       qp.accepts_requests() ? locate(pipeline, qp, mailbox.order, word) : Verdict::kSilent;
   if (mailbox.verdict == Verdict::kDone) {
-    const auto execute = has_global_atomics(pipeline.nic, qp) ? apply_as_owner : read_then_write;
-    mailbox.verdict = execute(pipeline, mailbox.order, word, mailbox.result);
+    mailbox.verdict = has_global_atomics(pipeline.nic, qp)
+                          ? apply_as_owner(pipeline, mailbox.order, word, mailbox.result)
+                          : read_then_write(pipeline, qp, mailbox.order, word, mailbox.result);
   }
   mailbox.stage = Mailbox::Stage::kAnswered;
   os::futex_wake(mailbox.stage);

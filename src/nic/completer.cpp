@@ -36,7 +36,7 @@ void deliver_event(Nic& nic, QpCq cq, uint32_t token) {
   const QpContext& qp = cq.qp.context;
   explain(pipeline.nic, qp,
           {.outcome = Mishap::kCompletionLost,
-           .cause = cause::Overrun{cq.place.entries - 1, &cq.place == &qp.receive_cq}});
+           .cause = cause::Overrun{cq.ring.capacity(), &cq.place == &qp.receive_cq}});
   if (!cq.ring.header().overrun.exchange(true)) {
     pipeline.nic.raise(qp, IBV_EVENT_CQ_ERR, cq.place.subject);
   }

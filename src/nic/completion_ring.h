@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -59,14 +60,21 @@ class CompletionRing {
   }
 
   CompletionRing() = default;
-  /// `place.entries` is a power of two, and one more than the capacity.
+  /// `place.entries` is a power of two, and more than the capacity.
   CompletionRing(std::byte* memory, const CqPlace& place)
       : memory_(memory),
         mask_(place.entries - 1),
+        capacity_(mask_ - place.withheld),
         shift_(std::countr_zero(place.entries)),
         timestamps_(place.timestamps) {}
 
   Header& header() const { return *reinterpret_cast<Header*>(memory_); }
+
+  uint32_t capacity() const { return capacity_; }
+  /// Exact only while nobody is at work on the ring.
+  uint32_t likely_room() const {
+    return capacity_ - std::min(header().tail_hint - header().head, capacity_);
+  }
 
   /// Returns false if the ring is full. Acts as a full fence otherwise.
   bool push(Completion completion) const {
@@ -82,13 +90,13 @@ class CompletionRing {
       } else if (UNLIKELY(age != 1 || !filled(position - 1))) {
         position = shared.head;
       } else if (uint32_t hint = shared.head_hint.load(std::memory_order_acquire);
-                 UNLIKELY(position - hint >= mask_)) {
+                 UNLIKELY(position - hint >= capacity_)) {
         const uint32_t head = shared.head;
         os::interleave();
         // It must never go back: it is what exposes a position whose lap has come round again.
         shared.head_hint.compare_exchange_strong(hint, head);
-        if (position - head == mask_) return false;
-        if (position - head > mask_) position = head;
+        if (position - head == capacity_) return false;
+        if (position - head > capacity_) position = head;
       } else {
         if (UNLIKELY(timestamps_)) stamp(position);
         os::interleave();
@@ -197,6 +205,7 @@ class CompletionRing {
 
   std::byte* memory_ = nullptr;
   uint32_t mask_ = 0;
+  uint32_t capacity_ = 0;
   uint8_t shift_ = 0;
   bool timestamps_ = false;
 };

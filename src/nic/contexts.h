@@ -41,6 +41,7 @@ struct CqPlace {
   fabric::Handle channel;
   bool timestamps;
   bool ignore_overrun;
+  uint32_t withheld;  ///< Entries beyond the exact size that was asked for, which go unused.
 };
 
 /// QPC. Its state is the guard's live word.
@@ -76,6 +77,7 @@ struct QpContext {
   RingPlace receive_queue;
   CqPlace send_cq;
   CqPlace receive_cq;
+  uint32_t seed;  ///< Zero unless it is on the least forgiving NIC.
 };
 
 enum class MemoryKind : uint8_t { kNone, kRegion, kWindowType1, kWindowType2 };
@@ -88,6 +90,9 @@ enum class Route : uint8_t {
   kMainStack,     ///< As kKernel, except that the owner knows it is always mapped.
   kOnDemand,      ///< As kKernel, and subject to the owner's page protections of the moment.
 };
+
+/// How a context's access flags hold IBV_ACCESS_RELAXED_ORDERING.
+inline constexpr uint16_t kAccessRelaxed = 1U << 15;
 
 /// MPT and MTT. They are one record under one version, so they can never be mismatched.
 ///

@@ -68,6 +68,13 @@ Fault copy_piece(Nic& nic, const Piece& to, const Piece& from) {
   return fault != Fault::kNone ? fault : copy_by_kernel(to.part(body, last), from.part(body, last));
 }
 
+/// The piece that holds the last of a list's first `end` bytes, cut off after that byte.
+Piece piece_before(std::span<const Piece> pieces, uint64_t end) {
+  auto piece = pieces.begin();
+  for (; end > piece->length; ++piece) end -= piece->length;
+  return piece->part(0, end);
+}
+
 }  // namespace
 
 [[gnu::noinline]] Fault copy_pieces(Nic& nic, std::span<const Piece> to, uint64_t skip,
@@ -82,6 +89,37 @@ Fault copy_piece(Nic& nic, const Piece& to, const Piece& from) {
       done += step;
       skip += step;
     }
+  }
+  return Fault::kNone;
+}
+
+Fault copy_part(Nic& nic, std::span<const Piece> to, uint64_t to_offset,
+                std::span<const Piece> from, uint64_t from_offset, uint64_t length) {
+  while (length > 0) {
+    const Piece target = piece_before(to, to_offset + length);
+    const Piece source = piece_before(from, from_offset + length);
+    const uint64_t step = std::min({target.length, source.length, length});
+    const Fault fault = copy_piece(nic, target.part(target.length - step, step),
+                                   source.part(source.length - step, step));
+    if (fault != Fault::kNone) return fault;
+    length -= step;
+  }
+  return Fault::kNone;
+}
+
+[[gnu::noinline]] Fault copy_shuffled(Nic& nic, std::span<const Piece> to, uint64_t skip,
+                                      std::span<const Piece> from, uint64_t order) {
+  // Each costs system calls on the kernel route.
+  constexpr uint64_t kRuns = 3;
+  uint64_t length = 0;
+  for (const Piece& source : from) length += source.length;
+  const uint64_t run = os::align_up(length / kRuns + 1, os::kLineBytes);
+  const uint64_t stride = 1 + order / kRuns % (kRuns - 1);
+  for (uint64_t turn = 0; turn < kRuns; ++turn) {
+    const uint64_t begin = std::min((order % kRuns + turn * stride) % kRuns * run, length);
+    const Fault fault =
+        copy_part(nic, to, skip + begin, from, begin, std::min(run, length - begin));
+    if (fault != Fault::kNone) return fault;
   }
   return Fault::kNone;
 }

@@ -46,6 +46,12 @@ struct BasicBuffer {
 /// Which side of a copy could not be reached, because its owner has unmapped it or died.
 enum class Fault : uint8_t { kNone, kSource, kDestination };
 
+/// How a Read or an atomic ends, given how its answer was copied.
+constexpr Verdict verdict_of_answer(Fault fault) {
+  if (LIKELY(fault == Fault::kNone)) return Verdict::kDone;
+  return fault == Fault::kSource ? Verdict::kAccessDenied : Verdict::kLocalProtection;
+}
+
 /// Copies like common hardware: the last 64 bytes land last, in ascending words, because many
 /// programs poll the end of a message.
 inline void copy_in_order(std::byte* to, const std::byte* from, uint64_t length) {
@@ -70,12 +76,21 @@ inline void copy_in_order(std::byte* to, const std::byte* from, uint64_t length)
 }
 
 Fault copy_pieces(Nic& nic, std::span<const Piece> to, uint64_t skip, std::span<const Piece> from);
+/// Copies `length` bytes between places in two lists, last piece first.
+Fault copy_part(Nic& nic, std::span<const Piece> to, uint64_t to_offset,
+                std::span<const Piece> from, uint64_t from_offset, uint64_t length);
+/// As copy_pieces(), a few runs of cache lines at a time, in an order that `order` chooses.
+Fault copy_shuffled(Nic& nic, std::span<const Piece> to, uint64_t skip, std::span<const Piece> from,
+                    uint64_t order);
 
 /// Copies all of `from` into `to`, after its first `skip` bytes. There must be room.
 template <class Lane>
 Fault copy(Lane& pipeline, std::span<const Piece> to, std::span<const Piece> from,
            uint64_t skip = 0) {
   if constexpr (!Lane::kExpress) {
+    if (UNLIKELY(pipeline.notes.byte_order != 0)) {
+      return copy_shuffled(pipeline.nic, to, skip, from, pipeline.notes.byte_order);
+    }
     if (from.size() != 1 || to.size() != 1 || from[0].mapped == nullptr ||
         to[0].mapped == nullptr) {
       return copy_pieces(pipeline.nic, to, skip, from);

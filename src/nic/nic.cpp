@@ -45,7 +45,8 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
   view.context = context;
   view.faulted = memory.faults.any(
       [&](const fabric::FaultRule& rule) { return concerns(memory, rule, context); });
-  view.express = !memory.coherence.readers_fence && !view.faulted;
+  const bool hostile = context.seed != 0;
+  view.express = !hostile && !memory.coherence.readers_fence && !view.faulted;
   view.one_cq = context.send_cq.subject == context.receive_cq.subject;
   view.guard = &memory.coherence.guard(id);
   view.liveness = &memory.processes[context.owner].liveness;
@@ -57,8 +58,9 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
     if (cq.entries == 0) return CompletionRing{};
     return CompletionRing{map(cq.offset, CompletionRing::bytes_for(cq)), cq};
   };
-  view.block = reinterpret_cast<QpBlock*>(
-      map(context.block_offset, QpBlock::bytes_for(context.send_queue, context.transport)));
+  view.block = reinterpret_cast<QpBlock*>(map(
+      context.block_offset, QpBlock::bytes_for(context.send_queue, context.transport, hostile)));
+  if (hostile) view.hostility = view.block->hostility(context.send_queue, context.transport);
   view.sends = {view.block->send_ring(context.transport), context.send_queue};
   view.send_cq = map_cq(context.send_cq);
   view.receive_cq = map_cq(context.receive_cq);

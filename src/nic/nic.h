@@ -54,6 +54,12 @@ struct AttemptNotes {
   std::optional<Sabotage> sabotage;
   /// Left by the first stage that finds the attempt has failed.
   Cause cause;
+  /// Unless it is zero, this chooses the order in which a message's bytes are copied.
+  uint64_t byte_order = 0;
+  /// The responder only checks this Read. Its bytes move later.
+  bool defers_read = false;
+  /// This request is passing a Read, so holding it back would be pointless.
+  bool overtakes = false;
 };
 
 /// One thread's trip through the NIC. The pipeline sees contexts through this alone.

@@ -4,6 +4,7 @@
 #include "nic/completer.h"
 #include "nic/explain.h"
 #include "nic/flush.h"
+#include "nic/held_write.h"
 #include "nic/message.h"
 #include "nic/windows.h"
 
@@ -19,6 +20,7 @@ class Operation {
 
   Verdict execute() {
     if constexpr (!Lane::kExpress) {
+      if (UNLIKELY(qp_.hostility != nullptr) && !prepare_hostile()) return Verdict::kBusy;
       if (UNLIKELY(pipeline_.notes.sabotage)) return sabotage(*pipeline_.notes.sabotage);
     }
     if (opcode() == Opcode::kWrite) return write();
@@ -49,6 +51,12 @@ class Operation {
     return consumes ? fail_receive(receive, order.receive_status, order.verdict) : order.verdict;
   }
 
+  /// Anything but another Write forces out the one that is held back (o9-20).
+  bool prepare_hostile() {
+    pipeline_.notes.byte_order = Dice(qp_.context.seed, request_).roll(Dice::kByteOrder);
+    return (opcode() == Opcode::kWrite && !pipeline_.notes.sabotage) || place_held(pipeline_, qp_);
+  }
+
   /// An empty access needs no valid key (C9-88).
   Verdict find_target(uint64_t length, uint32_t access, Piece& target) {
     if (UNLIKELY(!Lane::kExpress && length == 0)) {
@@ -66,21 +74,34 @@ class Operation {
     return find_target(request_.length, IBV_ACCESS_REMOTE_WRITE, target);
   }
 
-  Verdict place(const Piece& target) {
-    const Fault fault = copy(pipeline_, {&target, 1}, message_.data);
+  static Verdict verdict_of_placing(Fault fault) {
     if (LIKELY(fault == Fault::kNone)) return Verdict::kDone;
     return fault == Fault::kSource ? Verdict::kLocalProtection : Verdict::kAccessDenied;
   }
 
+  Verdict place(const Piece& target) {
+    return verdict_of_placing(copy(pipeline_, {&target, 1}, message_.data));
+  }
+
   Verdict answer_from(const Piece& source) {
-    const Fault fault = copy(pipeline_, message_.data, {&source, 1});
-    if (LIKELY(fault == Fault::kNone)) return Verdict::kDone;
-    return fault == Fault::kSource ? Verdict::kAccessDenied : Verdict::kLocalProtection;
+    if constexpr (!Lane::kExpress) {
+      if (UNLIKELY(pipeline_.notes.defers_read)) return Verdict::kDone;
+    }
+    return verdict_of_answer(copy(pipeline_, message_.data, {&source, 1}));
+  }
+
+  Verdict write_lazily(Verdict checked, const Piece& target) {
+    if (checked != Verdict::kDone) return place_held(pipeline_, qp_) ? checked : Verdict::kBusy;
+    const std::optional<Fault> fault = place_lazily(pipeline_, qp_, message_, target);
+    return fault ? verdict_of_placing(*fault) : Verdict::kBusy;
   }
 
   Verdict write() {
     Piece target;
     const Verdict verdict = find_write_target(target);
+    if constexpr (!Lane::kExpress) {
+      if (UNLIKELY(qp_.hostility != nullptr)) return write_lazily(verdict, target);
+    }
     return LIKELY(verdict == Verdict::kDone) ? place(target) : verdict;
   }
 

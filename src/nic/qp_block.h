@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "nic/causes.h"
+#include "nic/hostility.h"
 #include "nic/send_ring.h"
 
 namespace verbatim::nic {
@@ -57,7 +58,7 @@ struct Injection {
 };
 
 /// The part of a QP that changes with traffic, in its owner's memory file. Its flows follow,
-/// and then the send ring.
+/// then the send ring, and on the least forgiving NIC a Hostility.
 struct QpBlock {
   /// A UD QP shares these among its destinations. Any other has one.
   static constexpr uint32_t kDatagramFlows = 64;
@@ -70,9 +71,15 @@ struct QpBlock {
   static uint32_t flows_of(Transport transport) {
     return transport == Transport::kUd ? kDatagramFlows : 1;
   }
-  static uint64_t bytes_for(const RingPlace& send_queue, Transport transport) {
-    return sizeof(QpBlock) + flows_of(transport) * sizeof(fabric::Flow) +
-           uint64_t{send_queue.entries} * send_queue.stride;
+  static uint64_t bytes_for(const RingPlace& send_queue, Transport transport,
+                            bool hostile = false) {
+    const uint64_t ordinary = sizeof(QpBlock) + flows_of(transport) * sizeof(fabric::Flow) +
+                              uint64_t{send_queue.entries} * send_queue.stride;
+    return os::align_up(ordinary, alignof(Hostility)) + (hostile ? Hostility::bytes() : 0);
+  }
+  Hostility* hostility(const RingPlace& send_queue, Transport transport) {
+    return reinterpret_cast<Hostility*>(reinterpret_cast<std::byte*>(this) +
+                                        bytes_for(send_queue, transport));
   }
   fabric::Flow* flows() { return reinterpret_cast<fabric::Flow*>(this + 1); }
   std::byte* send_ring(Transport transport) {

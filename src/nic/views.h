@@ -25,6 +25,8 @@ struct QpView {
   CompletionRing receive_cq;
   ReceiveRing receives;
   SendRing sends;
+  /// Null unless it is on the least forgiving NIC.
+  Hostility* hostility;
   std::array<std::shared_ptr<std::byte>, 4> mappings;
 
   ContextId id() const { return context_of(context.number); }

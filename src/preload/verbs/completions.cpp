@@ -1,5 +1,7 @@
 // Completion queues, classic and extended.
 
+#include "driver/poison.h"
+#include "driver/process.h"
 #include "preload/verbs/operations.h"
 
 namespace verbatim::preload {
@@ -20,11 +22,23 @@ uint64_t read_wallclock(ibv_cq_ex* cq) {
   return queue_of(cq).current_time() + boot.count();
 }
 
+int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+  return attributes != nullptr && attributes->comp_mask != 0 ? EINVAL : queue_of(cq).start();
+}
+
+int next_poll(ibv_cq_ex* cq) { return queue_of(cq).next(); }
+
+/// The least forgiving NIC has entries of its own in the tables, so that others pay nothing.
+template <auto kStep, class... Arguments>
+int then_poison(ibv_cq_ex* cq, Arguments... arguments) {
+  const int error = kStep(cq, arguments...);
+  if (error == 0) driver::poison(queue_of(cq).current());
+  return error;
+}
+
 void add_polling_operations(ibv_cq_ex& table) {
-  table.start_poll = [](ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
-    return attributes != nullptr && attributes->comp_mask != 0 ? EINVAL : queue_of(cq).start();
-  };
-  table.next_poll = [](ibv_cq_ex* cq) { return queue_of(cq).next(); };
+  table.start_poll = driver::is_hostile() ? then_poison<start_poll, ibv_poll_cq_attr*> : start_poll;
+  table.next_poll = driver::is_hostile() ? then_poison<next_poll> : next_poll;
   table.end_poll = [](ibv_cq_ex* cq) { queue_of(cq).end(); };
   table.read_opcode = read_field<&ibv_wc::opcode>;
   table.read_vendor_err = read_field<&ibv_wc::vendor_err>;
@@ -55,6 +69,12 @@ int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
   return CompletionQueue::from(cq).poll({completions, static_cast<size_t>(room)});
 }
 
+int poll_cq_and_poison(ibv_cq* cq, int room, ibv_wc* completions) {
+  const int count = poll_cq(cq, room, completions);
+  for (int index = 0; index < count; ++index) driver::poison(completions[index]);
+  return count;
+}
+
 }  // namespace
 
 VERBATIM_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_context,
@@ -74,7 +94,7 @@ VERBATIM_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
 
 void add_cq_operations(verbs_context& table) {
   table.create_cq_ex = create_cq_ex;
-  table.context.ops.poll_cq = poll_cq;
+  table.context.ops.poll_cq = driver::is_hostile() ? poll_cq_and_poison : poll_cq;
   table.context.ops.req_notify_cq = [](ibv_cq* cq, int solicited_only) {
     return CompletionQueue::from(cq).arm(solicited_only != 0);
   };
