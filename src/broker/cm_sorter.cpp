@@ -80,10 +80,16 @@ bool CmSorter::find_listener(const subnet::Arrival& request) {
 /// Fault rules see a request once, as it is about to reach its listener, and apply to either end.
 bool CmSorter::is_sabotaged(const subnet::Arrival& request, fabric::ProcessId listener) {
   using fabric::FaultKind;
-  const std::pair attempt(cm::PeerEnd::sender_of(request.packet),
-                          request.packet.mad.header.transaction.get());
-  if (std::ranges::find(ignored_, attempt) != ignored_.end()) return true;
-  const fabric::ProcessId asker = cm::process_of(processes_, attempt.first.id);
+  const auto from = cm::PeerEnd::sender_of(request.packet);
+  const TransactionId transaction = request.packet.mad.header.transaction;
+  const auto is_this = [&](const Ignored& old) {
+    return old.from == from && old.transaction == transaction;
+  };
+  if (const auto old = std::ranges::find_if(ignored_, is_this); old != ignored_.end()) {
+    if (old->hurried) hurry(request);
+    return true;
+  }
+  const fabric::ProcessId asker = cm::process_of(processes_, from.id);
   const auto firing = memory_.faults.decide([&](const fabric::FaultRule& rule) {
     return (rule.kind == FaultKind::kReject || rule.kind == FaultKind::kTimeOut) &&
            (rule.applies_to(memory_.processes[asker].identity) ||
@@ -95,9 +101,18 @@ bool CmSorter::is_sabotaged(const subnet::Arrival& request, fabric::ProcessId li
     exchange_.send(request.host, cm::refusal_of(request.packet, cm::RejectReason(firing->code)));
   } else {
     if (ignored_.size() == kMaxIgnoredRequests) ignored_.pop_front();
-    ignored_.push_back(attempt);
+    if (ignored_.emplace_back(Ignored{from, transaction, firing->code != 0}).hurried)
+      hurry(request);
   }
   return true;
+}
+
+/// An MRA that promises an answer at once is the protocol's own way to shorten the sender's wait.
+void CmSorter::hurry(const subnet::Arrival& request) {
+  const Mad& mad = request.packet.mad;
+  if (cm::attribute_of(mad) != cm::Attribute::kReq) return;
+  const cm::Mra promise{.ids = {.remote = cm::ids_of(mad).local}, .subject = cm::kAboutReq};
+  exchange_.send(request.host, {cm::to_mad(promise, mad.header.transaction), request.packet.peer});
 }
 
 void CmSorter::hold(const subnet::Arrival& request) {

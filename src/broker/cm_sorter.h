@@ -24,12 +24,20 @@ class CmSorter : MadExchange::Sorter {
     os::Time deadline;
   };
 
+  /// A request that a fault rule leaves unanswered, however often it is repeated.
+  struct Ignored {
+    cm::PeerEnd from;
+    TransactionId transaction;
+    bool hurried;
+  };
+
   bool sort(const subnet::Arrival& arrival, fabric::ProcessId sender) override;
   void line_closed(const Member& member) override;
 
   bool deliver(fabric::ProcessId process, const subnet::Arrival& arrival);
   bool find_listener(const subnet::Arrival& request);
   bool is_sabotaged(const subnet::Arrival& request, fabric::ProcessId listener);
+  void hurry(const subnet::Arrival& request);
   void hold(const subnet::Arrival& request);
   void forget_early(const cm::PeerEnd& sender);
   void refuse_overdue();
@@ -43,8 +51,7 @@ class CmSorter : MadExchange::Sorter {
   CmMemberships memberships_{exchange_, subnet_};
   CmLedger ledger_;
   std::deque<Early> early_;
-  /// Requests that a fault rule leaves unanswered, however often they are repeated.
-  std::deque<std::pair<cm::PeerEnd, TransactionId>> ignored_;
+  std::deque<Ignored> ignored_;
   EventLoop::Timer grace_timer_;
 };
 

@@ -95,7 +95,10 @@ bool Departure::release_contexts() {
   memory.coherence.meet_readers();
   if (in_use()) return false;
   leave_groups();
-  for (const uint32_t block : blocks) erase_block(block);
+  for (const uint32_t block : blocks) {
+    memory.former_owners[block] = memory.processes[process_].identity.pid;
+    erase_block(block);
+  }
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ib/names.h"
 #include "os/error.h"
 
 namespace verbatim::driver {
@@ -54,6 +55,19 @@ int attributes_of(Transport transport) {
   }
 }
 
+std::string name_of(ibv_qp_state state) {
+  return state < kStateNames.size() ? std::string(kStateNames[state]) : std::to_string(state);
+}
+
+std::string names_in(uint32_t mask) {
+  std::string names;
+  for (size_t bit = 0; bit < kQpAttributeNames.size(); ++bit) {
+    if ((mask >> bit & 1) != 0) names.append(", IBV_QP_").append(kQpAttributeNames[bit]);
+  }
+  if (mask >> kQpAttributeNames.size() != 0) names += ", bits that the device does not know";
+  return names.substr(2);
+}
+
 }  // namespace
 
 int without_ignored(Transport transport, int mask) {
@@ -64,11 +78,16 @@ int without_ignored(Transport transport, int mask) {
 
 void check_transition(Transport transport, ibv_qp_state from, ibv_qp_state to, int mask) {
   const std::optional<Transition> rule = transition(transport, from, to);
-  require(rule.has_value(), "a QP cannot go between these states");
+  const auto step = [&] { return "from " + name_of(from) + " to " + name_of(to); };
+  if (!rule) fail(EINVAL, "a QP cannot go " + step());
   const int required = rule->required & attributes_of(transport);
   const int allowed = IBV_QP_STATE | required | (rule->optional & attributes_of(transport));
-  require((mask & required) == required, "the mask lacks an attribute that this transition needs");
-  require((mask & ~allowed) == 0, "the mask has an attribute that this transition does not take");
+  if (const int lacking = required & ~mask) {
+    fail(EINVAL, step() + " the mask needs " + names_in(lacking));
+  }
+  if (const int extra = mask & ~allowed) {
+    fail(EINVAL, step() + " the mask must not have " + names_in(extra));
+  }
 }
 
 }  // namespace verbatim::driver

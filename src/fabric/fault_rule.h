@@ -64,7 +64,8 @@ struct FaultRule {
   FaultSchedule schedule;
 
   // What it does.
-  int32_t code = 0;       ///< An errno value, a completion status or a reason for rejection.
+  /// An errno value, a completion status, a reason for rejection, or whether a time-out is hurried.
+  int32_t code = 0;
   os::Duration length{};  ///< Of a delay, or of an outage, which zero makes as long as the rule.
 
   bool names_host() const { return host_name[0] != '\0'; }

@@ -21,6 +21,29 @@ inline constexpr auto kStatusNames = std::to_array<std::string_view>(
 inline constexpr auto kStateNames =
     std::to_array<std::string_view>({"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"});
 
+/// By their bits in ibv_qp_attr_mask, without the prefix IBV_QP_.
+inline constexpr auto kQpAttributeNames = std::to_array<std::string_view>({"STATE",
+                                                                           "CUR_STATE",
+                                                                           "EN_SQD_ASYNC_NOTIFY",
+                                                                           "ACCESS_FLAGS",
+                                                                           "PKEY_INDEX",
+                                                                           "PORT",
+                                                                           "QKEY",
+                                                                           "AV",
+                                                                           "PATH_MTU",
+                                                                           "TIMEOUT",
+                                                                           "RETRY_CNT",
+                                                                           "RNR_RETRY",
+                                                                           "RQ_PSN",
+                                                                           "MAX_QP_RD_ATOMIC",
+                                                                           "ALT_PATH",
+                                                                           "MIN_RNR_TIMER",
+                                                                           "SQ_PSN",
+                                                                           "MAX_DEST_RD_ATOMIC",
+                                                                           "PATH_MIG_STATE",
+                                                                           "CAP",
+                                                                           "DEST_QPN"});
+
 /// The control verbs, without the prefix ibv_. An extended form goes by its classic verb's name.
 inline constexpr auto kVerbNames = std::to_array<std::string_view>({"advise_mr",
                                                                     "alloc_buf",

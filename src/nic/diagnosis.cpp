@@ -216,7 +216,15 @@ Cause diagnose_route(Nic& nic, QpNumber destination, const Message& message) {
   }
   if (message.reach.host == fabric::kNoHost) return cause::NoRoute{used};
   const QpContext* qp = peek_qp(nic.memory, destination);
-  if (qp == nullptr) return cause::NoSuchQp{destination};
+  if (qp == nullptr) {
+    const uint32_t block = raw(context_of(destination)) / HostMemory::kBlockContexts;
+    const pid_t former = nic.memory.former_owners[block];
+    const fabric::ProcessId present = nic.memory.block_owners[block];
+    const bool vacant =
+        present == fabric::ProcessId{} || !nic.memory.processes[present].liveness.alive();
+    return former != 0 && vacant ? Cause{cause::PeerDied{destination, former}}
+                                 : cause::NoSuchQp{destination};
+  }
   const fabric::Process& owner = nic.memory.processes[qp->owner];
   if (!owner.liveness.alive()) return cause::PeerDied{destination, owner.identity.pid};
   if (qp->host == message.reach.host) return {};

@@ -54,6 +54,8 @@ struct HostMemory {
   alignas(os::kLineBytes) std::atomic<uint32_t> last_serial;
   std::atomic<uint32_t> block_cursor;
   std::array<std::atomic<fabric::ProcessId>, kBlocks> block_owners;
+  /// The pid that had each block last, for the log to name a peer that has gone.
+  std::array<pid_t, kBlocks> former_owners;
 
   fabric::Subnet subnet;
   fabric::Processes processes;

@@ -195,11 +195,10 @@ struct CauseWords {
     return "a multicast address needs a UD QP, and remote_qpn 0xffffff";
   }
   std::string operator()(const cause::NoSuchQp& c) const {
-    return name_of(c.qp) +
-           " does not exist: the number is wrong, or the QP or its process has gone";
+    return name_of(c.qp) + " does not exist: the number is wrong, or the QP has been destroyed";
   }
   std::string operator()(const cause::PeerDied& c) const {
-    return format("process {}, which owned {}, has died", c.pid, name_of(c.qp));
+    return format("process {}, which owned {}, has gone", c.pid, name_of(c.qp));
   }
   std::string operator()(const cause::WrongHost& c) const {
     return format("it was sent to {}, but {} is at {}", name_of(c.used), name_of(c.qp),

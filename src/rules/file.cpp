@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kVersion = 1;
 /// Several times what a fabric's whole table of rules takes.
 constexpr size_t kMaxFileBytes = 4U << 20;
+/// The parser recurses for each part of a dotted key, with no limit of its own.
+constexpr long kMaxDots = 16384;
 
 class FileReader {
  public:
@@ -18,10 +20,11 @@ class FileReader {
 
   std::vector<fabric::FaultRule> read(std::string_view text, std::optional<uint64_t> seed) {
     try {
+      require(std::ranges::count(text, '.') <= kMaxDots, "the file has over 16384 dots");
       return read(toml::parse(text), seed);
     } catch (const toml::parse_error& error) {
       fail(EINVAL, fmt::format("{}:{}: this is not TOML in UTF-8: {}", name_,
-                               error.source().begin.line, error.description()));
+                               error.source().begin.line, printable(error.description())));
     } catch (const Error& error) {
       fail(EINVAL, fmt::format("{}:{}: {}", name_, line_, error.what()));
     }

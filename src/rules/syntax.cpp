@@ -34,7 +34,7 @@ constexpr auto kKinds = std::to_array<KindSyntax>({
     {"drop", FaultKind::kDrop, "", "op transport qp nth-qp"},
     {"drop-mad", FaultKind::kDropMad, "", "class method attribute direction"},
     {"reject", FaultKind::kReject, "", "reason"},
-    {"time-out", FaultKind::kTimeOut, "", ""},
+    {"time-out", FaultKind::kTimeOut, "", "pace"},
     {"port-down", FaultKind::kPortDown, "", "at for op transport qp nth-qp"},
     {"kill-device", FaultKind::kKillDevice, "", "at for op transport qp nth-qp"},
 });
@@ -86,6 +86,7 @@ constexpr auto kCmMessages = std::to_array<Choice>({{"req", raw(cm::Attribute::k
                                                     {"sidr-req", raw(cm::Attribute::kSidrReq)},
                                                     {"sidr-rep", raw(cm::Attribute::kSidrRep)}});
 constexpr auto kDirections = std::to_array<Choice>({{"out", 0}, {"in", 1}});
+constexpr auto kPaces = std::to_array<Choice>({{"real", 0}, {"fast", 1}});
 constexpr auto kReasons =
     std::to_array<Choice>({{"consumer", raw(cm::RejectReason::kConsumer)},
                            {"no-listener", raw(cm::RejectReason::kInvalidServiceId)},
@@ -158,6 +159,7 @@ void set(FaultRule& rule, std::string_view key, std::string_view value) {
   if (key == "reason") {
     rule.code = int32_t(read_choice_or_number(value, "a reason", kReasons, UINT16_MAX));
   }
+  if (key == "pace") rule.code = int32_t(read_choice(value, "a pace", kPaces));
   if (key == "by" || key == "for") set_length(rule, value);
   if (key == "at") rule.at = read_duration(value);
 

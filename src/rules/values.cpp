@@ -26,14 +26,16 @@ double take_decimal(std::string_view& word) {
 
 }  // namespace
 
-std::string quoted(std::string_view text) {
+std::string printable(std::string_view text) {
   constexpr size_t kLongest = 200;
-  std::string result = "'";
+  std::string result;
   for (const unsigned char c : text.substr(0, kLongest)) {
     result += std::isprint(c) != 0 ? std::string(1, char(c)) : fmt::format("\\x{:02x}", c);
   }
-  return result + (text.size() > kLongest ? "...'" : "'");
+  return text.size() > kLongest ? result + "..." : result;
 }
+
+std::string quoted(std::string_view text) { return "'" + printable(text) + "'"; }
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> parts;

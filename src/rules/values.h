@@ -16,6 +16,7 @@ struct Choice {
 using Choices = std::span<const Choice>;
 
 /// The user's own text, made safe for one line of a terminal.
+std::string printable(std::string_view text);
 std::string quoted(std::string_view text);
 /// Leaves out empty parts.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
