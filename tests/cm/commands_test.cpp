@@ -4,9 +4,15 @@
 #include <gtest/gtest.h>
 #include <netinet/in.h>
 #include <rdma/rdma_user_cm.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <fstream>
 #include <random>
+#include <thread>
+
+#include "support/waiting.h"
 
 namespace verbatim::test::commands {
 
@@ -43,7 +49,7 @@ class CmCommands : public testing::Test {
     return ask<rdma_ucm_query_route_resp>(RDMA_USER_CM_CMD_QUERY_ROUTE, rdma_ucm_query{.id = id});
   }
 
-  const int fd_ = open("/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
+  int fd_ = open("/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
   const sockaddr_in6 loopback_{AF_INET6, htons(7020), 0, IN6ADDR_LOOPBACK_INIT};
 };
 
@@ -89,6 +95,32 @@ TEST_F(CmCommands, MalformedOnesGetTheKernelsErrors) {
   EXPECT_EQ(run(RDMA_USER_CM_CMD_CREATE_ID, rdma_ucm_create_id{.ps = RDMA_PS_TCP}, 4), EFAULT);
   EXPECT_EQ(run(RDMA_USER_CM_CMD_BIND, rdma_ucm_bind{id, 4000}), EINVAL);
   EXPECT_EQ(run(RDMA_USER_CM_CMD_BIND, rdma_ucm_bind{id, 16, 0, {{{AF_UNIX}}}}), EAFNOSUPPORT);
+}
+
+/// Programs such as rping close their channel under the thread that waits on it.
+TEST_F(CmCommands, AWaitOutlastsItsDescriptor) {
+  std::atomic<pid_t> waiter = 0;
+  std::atomic<bool> returned = false;
+  std::thread thread([&] {
+    waiter = gettid();
+    rdma_ucm_event_resp event{};
+    run(RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{reinterpret_cast<uint64_t>(&event)},
+        sizeof event);
+    returned = true;
+  });
+  const auto is_in = [&](long call) {
+    long current = -1;
+    std::ifstream("/proc/self/task/" + std::to_string(waiter) + "/syscall") >> current;
+    return current == call;
+  };
+  EXPECT_TRUE(eventually([&] { return is_in(SYS_recvfrom); }));
+  // This wakes it as an event would that has gone by the time it looks.
+  send(fd_, "", 1, 0);
+  close(std::exchange(fd_, -1));
+  EXPECT_TRUE(eventually([&] { return returned || is_in(SYS_pause); }));
+  EXPECT_FALSE(returned);
+  pthread_cancel(thread.native_handle());
+  thread.join();
 }
 
 /// Any sequence of well-formed commands on a few ids, which keep connecting to each other.

@@ -6,6 +6,7 @@ import pytest
 
 from harness import free_port, wait_for_listener, wait_until
 from harness.process import finish_all
+from harness.rping import finish_rping
 from harness.subnets import start_opensm
 
 PORT = 7174  # udaddy's, which it has no option for.
@@ -39,12 +40,17 @@ def converse(hosts, server, client, space="tcp", **options):
     return [result.stdout for result in results]
 
 
+def ping(hosts, options, count):
+    common = f"-vV -C {count} -S 1000"
+    server = start_server(hosts[0], f"rping -s -a :: {common}")
+    client = hosts[1].start(*with_port(f"rping -c {options} {common}"))
+    for output in finish_rping(client), finish_rping(server):
+        assert re.findall(r"rdma-ping-(\d+):", output) == [str(number) for number in range(count)]
+
+
 @pytest.mark.parametrize("options", ["-a 127.0.0.1", "-a ::1", "-a 127.0.0.1 -q"])
 def test_rping(hosts, options):
-    outputs = converse(hosts, "rping -s -a :: -vV -C 20 -S 4000",
-                       f"rping -c {options} -vV -C 20 -S 4000")
-    for output in outputs:
-        assert re.findall(r"rdma-ping-(\d+):", output) == [str(count) for count in range(20)]
+    ping(hosts, options, 20)
 
 
 @pytest.mark.parametrize("options", ["-c 8", "-m"])
@@ -117,8 +123,7 @@ def test_routes_come_from_opensm(fat_tree_up):
     assert "RDMA_CM_EVENT_ROUTE_ERROR" in early.stdout
     start_opensm(subnet, "--lmc", 2)
     for address in ("127.0.0.41", "127.0.0.1"):
-        assert "rdma-ping-2" in converse(hosts, "rping -s -vV -C 3",
-                                         f"rping -c -a {address} -vV -C 3")[1]
+        ping(hosts, f"-a {address}", 3)
         assert "data transfers complete" in converse(hosts, "udaddy", f"udaddy -s {address}",
                                                      "udp")[1]
 

@@ -8,6 +8,7 @@ import pytest
 
 from harness import wait_until
 from harness.process import finish_all, status_field
+from harness.rping import finish_rping
 from harness.subnets import start_opensm, subnet_up, write_file
 
 FOR_EVER, BRIEFLY = 0, 8  # Local ACK timeouts.
@@ -252,10 +253,11 @@ def test_librdmacm_finds_its_paths_and_groups_through_either_manager(managed):
     member = b.start("stdbuf", "-oL", "mckey", "-m", "239.1.2.3")
     member.wait_for_output("joined")
     sender = a.start("mckey", "-m", "239.1.2.3", "-s")
-    server = b.start("rping", "-s", "-V", "-C", 5, "-p", 7174)
+    server = b.start("rping", "-s", "-vV", "-C", 5, "-p", 7174)
     b.run(b.sandbox.installation.client("await_listener"), "tcp", 7174)
-    client = a.start("rping", "-c", "-V", "-C", 5, "-p", 7174, "-a", "127.0.0.54")
-    finish_all(member, sender, server, client)
+    client = a.start("rping", "-c", "-vV", "-C", 5, "-p", 7174, "-a", "127.0.0.54")
+    finish_all(member, sender)
+    assert all("rdma-ping-4" in finish_rping(side) for side in (client, server))
     received = managed.counters(managed.lid("host-53"), 1, "-x")
     assert received["PortMulticastRcvPkts"] == 10 and received["PortUnicastRcvPkts"] >= 5 * 4
 

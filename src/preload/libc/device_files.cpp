@@ -34,11 +34,14 @@ long on_device_or(int fd, Call call, Hidden hidden) {
   if (!files::may_have(fd)) [[likely]] {
     return hidden();
   }
-  long result = 0;
-  for (char token = 0; (result = attempt(fd, call)) == -EAGAIN;) {
-    if (recv(fd, &token, sizeof token, MSG_PEEK) < 0) return -1;
-  }
+  long result = attempt(fd, call);
   if (result == kNotOurs) return hidden();
+  for (char token = 0; result == -EAGAIN;) {
+    if (recv(fd, &token, sizeof token, MSG_PEEK) < 0 && errno != EBADF) return -1;
+    result = attempt(fd, call);
+    // Another thread has closed the descriptor. That does not end a call that has begun.
+    if (result == kNotOurs) return pause();
+  }
   if (result < 0) errno = static_cast<int>(-result);
   return std::max(result, -1L);
 }

@@ -1,0 +1,17 @@
+"""rping's own race, which it also loses on hardware (rdma-core pull request 1622).
+
+After a good run it closes its event channel while another thread still loops on it, and that
+thread may then exit with an error before the main one exits without.
+"""
+
+from harness.process import Failure, Process
+
+_LOST_RACE = "rdma_get_cm_event: Bad file descriptor\n"
+
+
+def finish_rping(rping: Process) -> str:
+    """Fails for any other error. Run it with -v, and check the pings that this returns."""
+    result = rping.finish(check=False)
+    if result.status != 0 and not (result.status == 255 and result.stderr.endswith(_LOST_RACE)):
+        raise Failure(str(result))
+    return result.stdout
