@@ -10,6 +10,7 @@
 #include "broker/live_fabric.h"
 #include "broker/users.h"
 #include "os/unix_socket.h"
+#include "trace/writer.h"
 
 namespace verbatim::broker {
 namespace {
@@ -83,6 +84,7 @@ class Server {
   template <class Request>
   void serve(const Request& request, Member& member, Exchange& exchange) {
     require(fabric_.has_value(), "the fabric has ended", ENODEV);
+    if constexpr (std::is_same_v<Request, fabric::Attach>) trace::attach(location_);
     fabric_->serve(request, member, exchange);
   }
 

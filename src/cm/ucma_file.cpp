@@ -2,6 +2,7 @@
 
 #include "cm/manager.h"
 #include "cm/ucma_abi.h"
+#include "trace/writer.h"
 
 namespace verbatim::cm {
 namespace {
@@ -268,6 +269,12 @@ void Command::leave(const rdma_ucm_destroy_id& in) {
   answer.give({manager_.memberships().leave(channel_, Handle{in.id})});
 }
 
+bool speaks_to_peer(uint32_t command) {
+  return command == RDMA_USER_CM_CMD_CONNECT || command == RDMA_USER_CM_CMD_ACCEPT ||
+         command == RDMA_USER_CM_CMD_REJECT || command == RDMA_USER_CM_CMD_DISCONNECT ||
+         command == RDMA_USER_CM_CMD_DESTROY_ID;
+}
+
 }  // namespace
 
 UcmaFile::UcmaFile()
@@ -286,7 +293,12 @@ long UcmaFile::write(std::span<const std::byte> buffer) {
   std::memcpy(&header, buffer.data(), sizeof header);
   if (buffer.size() < sizeof header + header.in) return -EINVAL;
   const mad::Port::Turn turn(manager_.port());
-  if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT && channel_.events.empty()) return -EAGAIN;
+  if (header.cmd == RDMA_USER_CM_CMD_GET_EVENT) {
+    if (channel_.events.empty()) return -EAGAIN;
+    trace::emit(trace::Acquired{trace::kManagementKey});
+  } else if (speaks_to_peer(header.cmd)) {
+    trace::emit(trace::Released{trace::kManagementKey});
+  }
   Command(manager_, channel_, buffer.subspan(sizeof header, header.in), header.out).run(header.cmd);
   return static_cast<long>(buffer.size());
 }

@@ -2,6 +2,7 @@
 
 #include "driver/domains.h"
 #include "nic/notification.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -75,6 +76,25 @@ CompletionQueue::CompletionQueue(DeviceContext& device, const ibv_cq_init_attr_e
     place_.channel = depend_on(find<CompletionChannel>(channel)).pipe().handle();
     ++std::atomic_ref(channel->refcnt);
   }
+  trace_size();
+}
+
+void CompletionQueue::trace_size() const {
+  const nic::Subject through =
+      channel != nullptr ? static_cast<CompletionChannel*>(channel)->subject() : nic::Subject{};
+  trace::emit_call(
+      trace::CqCreated{traced(subject()), traced(through), static_cast<uint32_t>(cqe)});
+}
+
+[[gnu::noinline, gnu::cold]] void CompletionQueue::trace_poll(QpNumber qp,
+                                                              Completion completion) const {
+  const trace::Polled polled{traced(subject()),
+                             qp,
+                             completion.bytes,
+                             completion.slot,
+                             completion.kind != Completion::kSend,
+                             completion.status};
+  completion.status == IBV_WC_SUCCESS ? trace::emit(polled) : trace::emit_call(polled);
 }
 
 CompletionQueue::~CompletionQueue() {
@@ -98,6 +118,7 @@ bool CompletionQueue::take(ibv_wc& result) {
         result.wc_flags = 0;
         if (UNLIKELY(is_ahead(endpoint, completion))) await_receiver(endpoint, completion);
       }
+      if (trace::active()) trace_poll(endpoint.number, completion);
       result.wr_id = endpoint.sends->retire(completion.slot);
       ++head_;
       return true;
@@ -134,6 +155,7 @@ bool CompletionQueue::take_receive(Endpoint& endpoint, Completion completion, ib
   } else if (endpoint.transport == Transport::kXrcSrq) {
     result.qp_num = raw(queue.ring().origin(completion.slot).qp);
   }
+  if (trace::active()) trace_poll(endpoint.number, completion);
   result.wr_id = queue.retire(completion.slot);
   ++head_;
   return true;
@@ -217,6 +239,10 @@ int CompletionQueue::arm(bool solicited_only) {
   driver().stop_being_late();
   const std::lock_guard guard(arming_lock_);
   nic::Arming(ring_.header().arming).arm(solicited_only);
+  if (trace::active()) {
+    trace::emit_call(
+        trace::Armed{traced(subject()), solicited_only, ring_.filled(ring_.header().head)});
+  }
   if (solicited_only || channel == nullptr) return 0;
   if (announced_.load(std::memory_order_relaxed)) {
     owes_event_.store(true, std::memory_order_relaxed);
@@ -268,6 +294,7 @@ void CompletionQueue::resize(int capacity) {
   block_ = std::move(block);
   ring_ = ring;
   cqe = static_cast<int>(ring_.capacity());
+  trace_size();
 }
 
 void CompletionQueue::purge(Endpoint& endpoint) {

@@ -3,6 +3,7 @@
 #include "driver/device_context.h"
 #include "driver/process.h"
 #include "os/unix_socket.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -30,6 +31,12 @@ Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes,
       pages_(memory(), file_.get(), own_maps_.get(), routes) {
   require(memory().coherence.readers_fence || os::accept_global_barriers(),
           "this process may not call membarrier(), which its fabric relies on", EPERM);
+  trace::attach(placement.fabric);
+  const char* run = std::getenv(trace::kRunVariable);
+  trace::emit(trace::DeviceOpened{
+      raw(host_id()), run != nullptr ? static_cast<uint32_t>(std::strtoul(run, nullptr, 10)) : 0,
+      host().atomics == fabric::AtomicLevel::kGlobal});
+  if (fork_protected) trace::emit(trace::ForkProtected{});
   agent_.emplace(*this);
 }
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "driver/settling.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -64,6 +65,7 @@ MemoryRegion::MemoryRegion(Pd& domain, Span span, uint32_t access)
   access_ = checked_access(access);
   driver().pages().add(lease_.id(), describe(domain, span_, access_));
   published_ = true;
+  trace_registration(access);
 }
 
 MemoryRegion::MemoryRegion(Pd& domain, DeviceMemory& memory, uint64_t offset, uint64_t bytes,
@@ -79,9 +81,30 @@ MemoryRegion::MemoryRegion(Pd& domain, DeviceMemory& memory, uint64_t offset, ui
   described.location = memory.file_offset() + offset;
   lease_.change([&] { entry() = described; });
   published_ = on_device_ = true;
+  trace_registration(access);
 }
 
-MemoryRegion::~MemoryRegion() { withdraw(true); }
+MemoryRegion::~MemoryRegion() {
+  withdraw(true);
+  trace_deregistration();
+}
+
+void MemoryRegion::trace_registration(uint32_t given_access) {
+  given_access_ = given_access;
+  if (!trace::active()) return;
+  const nic::MemoryContext& now = entry();
+  traced_ = on_device_ ? os::Range{} : os::Range{now.location, now.location + now.length};
+  trace::emit_call(trace::Registered{now.location, now.length, now.start, now.lkey, now.rkey,
+                                     traced(now.pd), given_access, on_device_});
+  trace::watch(traced_->begin, traced_->size());
+}
+
+void MemoryRegion::trace_deregistration() {
+  if (!traced_) return;
+  trace::unwatch(traced_->begin, traced_->size());
+  trace::emit_call(trace::Deregistered{RKey{rkey}});
+  traced_.reset();
+}
 
 nic::MemoryContext MemoryRegion::describe(const Pd& domain, Span span, uint32_t access) const {
   const auto location = reinterpret_cast<uint64_t>(span.address);
@@ -158,6 +181,8 @@ void MemoryRegion::reregister(Pd* domain, std::optional<Span> span,
   span_ = span.value_or(span_);
   addr = span_.address;
   length = span_.length;
+  trace_deregistration();
+  trace_registration(access.value_or(given_access_));
 }
 
 MemoryWindow::MemoryWindow(Pd& domain, ibv_mw_type window_type)

@@ -32,11 +32,16 @@ class MemoryRegion : public ibv_mr, public Object {
   nic::MemoryContext& entry() const { return driver().memory().memory_context(lease_.id()); }
   void refuse_if_bound() const;
   void withdraw(bool forced);
+  void trace_registration(uint32_t given_access);
+  void trace_deregistration();
   void prepare_to_destroy() override { withdraw(false); }
 
   ContextPool::Lease lease_;
   Span span_{};
   uint32_t access_ = 0;
+  uint32_t given_access_ = 0;
+  /// What the event stream has been told of.
+  std::optional<os::Range> traced_;
   bool published_ = false;
   bool on_device_ = false;
 };

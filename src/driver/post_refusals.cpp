@@ -8,6 +8,7 @@ namespace verbatim::driver {
 [[gnu::noinline, gnu::cold]] int SendQueue::refuse(const char* verb, int error,
                                                    const Shape& request) const {
   if (driver_.inherited()) return error;
+  trace::emit_call(trace::PostRefused{number_, {}, error});
   const auto say = [&](const char* format, auto... numbers) {
     explain_refusal(driver_, verb, error, format, raw(number_), numbers...);
     return error;
@@ -47,6 +48,7 @@ namespace verbatim::driver {
 
 [[gnu::noinline, gnu::cold]] int ReceiveQueue::refuse(const char* verb, int error,
                                                       const ibv_recv_wr& wr) const {
+  trace::emit_call(trace::PostRefused{{}, traced(owner_), error});
   if (error == ENOMEM) {
     explain_refusal(driver_, verb, error,
                     "the queue has all of its %u receives posted, or completed and not yet polled",

@@ -4,6 +4,7 @@
 
 #include "driver/driver.h"
 #include "driver/registry.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -141,6 +142,7 @@ void after_fork(bool in_child) {
     const auto& parents = *new (leak.data()) std::shared_ptr<Driver>(process.driver.lock());
     if (parents) parents->disown_after_fork();
     process.driver.reset();
+    trace::forget_after_fork();
     process.main_thread_left = false;
     notice_thread_exit();
   }

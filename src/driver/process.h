@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -29,6 +30,9 @@ std::shared_ptr<Driver> acquire_driver();
 
 /// Arranges for Driver::thread_left() to run when this thread ends.
 void notice_thread_exit();
+
+/// Whether the program has called ibv_fork_init(), which changes nothing but is worth reporting.
+inline constinit std::atomic<bool> fork_protected{false};
 
 /// For fork(), and for the forms of it that run no handlers by themselves.
 void before_fork();

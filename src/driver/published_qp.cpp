@@ -1,5 +1,7 @@
 #include "driver/published_qp.h"
 
+#include "trace/writer.h"
+
 namespace verbatim::driver {
 
 void PublishedQp::publish(nic::QpContext initial, ibv_qp_state state, Endpoint endpoint,
@@ -22,6 +24,11 @@ void PublishedQp::publish(nic::QpContext initial, ibv_qp_state state, Endpoint e
   if (endpoint.receives != nullptr) initial.receive_queue = endpoint.receives->place();
   if (send_cq != nullptr) initial.send_cq = send_cq->place();
   if (receive_cq != nullptr) initial.receive_cq = receive_cq->place();
+  const nic::Subject receives = endpoint.shares_receives ? initial.srq_subject : initial.subject;
+  trace::emit_call(trace::QpCreated{number(), traced(initial.subject), traced(initial.pd),
+                                    traced(initial.send_cq.subject),
+                                    traced(initial.receive_cq.subject), traced(receives),
+                                    endpoint.sends->depth(), initial.transport});
   lease_.change([&] {
     context() = initial;
     lease_.guard().live = state;
@@ -35,6 +42,7 @@ void PublishedQp::withdraw() {
   }
   purge_completions();
   purge_events(object_);
+  trace::emit_call(trace::QpDestroyed{number()});
 }
 
 void PublishedQp::reset() {

@@ -4,6 +4,7 @@
 #include "driver/qp_transitions.h"
 #include "driver/settling.h"
 #include "nic/flush.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -110,7 +111,8 @@ QueuePair::QueuePair(DeviceContext& device, ibv_qp_init_attr_ex& attributes)
       endpoint.shares_receives = true;
       endpoint.receives = &srq.queue();
     } else {
-      endpoint.receives = &receives_.emplace(driver(), sizes_.max_recv_wr, sizes_.max_recv_sge);
+      endpoint.receives =
+          &receives_.emplace(driver(), subject(), sizes_.max_recv_wr, sizes_.max_recv_sge);
       sizes_.max_recv_wr = receives_->depth();
       sizes_.max_recv_sge = receives_->sges();
     }
@@ -203,6 +205,8 @@ void QueuePair::enter(ibv_qp_state state, const ibv_qp_attr& attributes, int mas
   if (state == IBV_QPS_RESET) published_.reset();
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.block().send.psn = Psn{attributes.sq_psn};
   if ((mask & IBV_QP_RQ_PSN) != 0) sends_.block().receive.psn = Psn{attributes.rq_psn};
+  const nic::QpContext& now = published_.context();
+  trace::emit_call(trace::QpModified{number(), now.peer, now.access, state, now.rnr_retries});
   published_.lease().guard().live = qp_base.state = state;
 }
 

@@ -4,7 +4,7 @@ namespace verbatim::driver {
 
 using nic::ReceiveRing;
 
-ReceiveQueue::ReceiveQueue(Driver& driver, uint32_t depth, uint32_t sges)
+ReceiveQueue::ReceiveQueue(Driver& driver, nic::Subject owner, uint32_t depth, uint32_t sges)
     : depth_(driver.granted_depth(depth)),
       sges_(std::max(sges, 1U)),
       slots_(std::max(depth_, 1U)),
@@ -12,7 +12,8 @@ ReceiveQueue::ReceiveQueue(Driver& driver, uint32_t depth, uint32_t sges)
       place_{0, 2 * std::bit_ceil(std::max(depth_, 4U)), ReceiveRing::stride_for(sges_)},
       block_(driver.heap(), ReceiveRing::bytes_for(place_)),
       ring_(block_.data(), place_),
-      driver_(driver) {
+      driver_(driver),
+      owner_(owner) {
   place_.offset = block_.offset();
   ring_.header().serial = driver.memory().new_serial();
 }
@@ -31,7 +32,7 @@ void ReceiveQueue::resize(uint32_t depth) {
   require(depth >= posted_ - static_cast<uint32_t>(head), "more receives than that are posted");
   if (depth <= depth_) return;
 
-  ReceiveQueue larger(driver_, depth, sges_);
+  ReceiveQueue larger(driver_, owner_, depth, sges_);
   larger.ring_.header().head = head;
   larger.ring_.header().serial = ring_.header().serial;
   larger.ring_.header().limit = ring_.header().limit.load();

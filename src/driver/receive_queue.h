@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/driver.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 
@@ -11,7 +12,7 @@ namespace verbatim::driver {
 class ReceiveQueue {
  public:
   /// The sizes have been checked, and are rounded up here.
-  ReceiveQueue(Driver& driver, uint32_t depth, uint32_t sges);
+  ReceiveQueue(Driver& driver, nic::Subject owner, uint32_t depth, uint32_t sges);
 
   uint32_t depth() const { return depth_; }
   uint32_t sges() const { return sges_; }
@@ -31,6 +32,8 @@ class ReceiveQueue {
       slot.wr_id = list->wr_id;
       slot.position = posted_;
       slot.busy.store(true, std::memory_order_relaxed);
+      trace::emit_call(trace::ReceivePosted{list->wr_id, traced(owner_), cursor_},
+                       {list->sg_list, count});
       ring_.post(posted_++, cursor_, {list->sg_list, count});
       ring_.prefetch_to_post(posted_ + 2);
       advance_cursor();
@@ -89,6 +92,7 @@ class ReceiveQueue {
   QueueHeap::Block block_;
   nic::ReceiveRing ring_;
   Driver& driver_;
+  nic::Subject owner_;
 };
 
 }  // namespace verbatim::driver

@@ -1,6 +1,7 @@
 #include "driver/registry.h"
 
 #include "driver/device_context.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -69,6 +70,10 @@ void Registry::destroy(Kind kind, const void* handle) {
   std::unique_lock lock(mutex_);
   require(!object.dying_.exchange(true), "the object is being destroyed");
   event_sources_.erase(object.subject());
+  if (!inherited && raises_events(kind)) {
+    const auto left = static_cast<uint32_t>(std::max(object.unacknowledged_.load(), 0));
+    trace::emit_call(trace::Destroying{traced(object.subject()), left});
+  }
   for (int32_t left = 0; !inherited && (left = object.unacknowledged_) > 0; lock.lock()) {
     lock.unlock();
     os::futex_wait(object.unacknowledged_, left, std::chrono::seconds(1));
@@ -111,7 +116,9 @@ Object* Registry::take_event(nic::Subject subject) {
 void Registry::acknowledge(const void* handle, uint32_t events) {
   const std::lock_guard lock(mutex_);
   const auto found = by_handle_.find(handle);
-  if (found != by_handle_.end()) found->second->count_events(-static_cast<int32_t>(events));
+  if (found == by_handle_.end()) return;
+  trace::emit_call(trace::EventsAcknowledged{traced(found->second->subject()), events});
+  found->second->count_events(-static_cast<int32_t>(events));
 }
 
 void Registry::for_each(Kind kind, os::FunctionRef<void(Object&)> visit) {

@@ -1,6 +1,7 @@
 #include "driver/send_queue.h"
 
 #include "driver/address_handle.h"
+#include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
@@ -145,6 +146,7 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32
   nic::WorkRequest request;
   if (const int error = describe(request, wr, wr.opcode, sges, window_kind))
     return refuse(error, wr, sges);
+  if (trace::active()) trace_post(request, sges);
   if (!try_now(reader, request, sges)) park(request, sges);
   return 0;
 }
@@ -298,6 +300,7 @@ int SendQueue::commit() {
     nic::Reader& reader = *this_thread.reader;
     nic::SendState& state = block().send;
     const uint64_t tail = state.tail.load(std::memory_order_relaxed);
+    if (trace::active()) trace_batch();
     posted_ += batch_size_;
     for (uint32_t done = 0; done < batch_size_; ++done) {
       if (commit_one(reader, ring_.at(tail + done))) continue;
@@ -313,6 +316,24 @@ int SendQueue::commit() {
 void SendQueue::abort() {
   current_ = nullptr;
   lock_.unlock();
+}
+
+[[gnu::noinline, gnu::cold]] void SendQueue::trace_post(const nic::WorkRequest& request,
+                                                        nic::SgeList sges) const {
+  const bool remote = !is_in(request.opcode, kSends | set_of(Opcode::kLocalInvalidate));
+  trace::emit_call(
+      trace::SendPosted{wr_ids_[request.slot & mask_], remote ? request.remote : RemoteAddress{},
+                        remote ? request.rkey : RKey{}, number_, request.length, request.immediate,
+                        request.slot, request.opcode, request.flags},
+      request.has(IBV_SEND_INLINE) ? nic::SgeList{} : sges);
+}
+
+[[gnu::noinline, gnu::cold]] void SendQueue::trace_batch() const {
+  for (uint32_t index = 0; index < batch_size_; ++index) {
+    nic::StoredRequest& stored = ring_.at(block().send.tail + index);
+    ibv_sge scratch;
+    trace_post(stored.request, stored.sges(scratch));
+  }
 }
 
 void SendQueue::reset() {

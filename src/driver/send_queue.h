@@ -31,6 +31,7 @@ class SendQueue {
 
   nic::QpBlock& block() const { return *reinterpret_cast<nic::QpBlock*>(memory_.data()); }
   uint64_t block_offset() const { return memory_.offset(); }
+  uint32_t depth() const { return depth_; }
   nic::RingPlace place() const { return place_; }
 
   /// ibv_post_send().
@@ -86,6 +87,8 @@ class SendQueue {
   /// Leaves what the QP has sent in the port counters.
   void end_flows();
   void check_destinations();
+  void trace_post(const nic::WorkRequest& request, nic::SgeList sges) const;
+  void trace_batch() const;
   /// These tell the log why, and return `error`.
   int refuse(const char* verb, int error, const Shape& request) const;
   int refuse(int error, const ibv_send_wr& wr, nic::SgeList sges) const;

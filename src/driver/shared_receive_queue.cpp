@@ -20,7 +20,7 @@ SharedReceiveQueue::Xrc::Xrc(Object& srq)
 SharedReceiveQueue::SharedReceiveQueue(DeviceContext& device, ibv_srq_init_attr_ex& attributes)
     : ibv_srq{&device.context, attributes.srq_context},
       Object(kKind, &device),
-      queue_(driver(), checked_srq_depth(attributes), attributes.attr.max_sge) {
+      queue_(driver(), subject(), checked_srq_depth(attributes), attributes.attr.max_sge) {
   const auto given = [&](uint32_t fields) { return (attributes.comp_mask & fields) == fields; };
   const ibv_srq_type type = given(IBV_SRQ_INIT_ATTR_TYPE) ? attributes.srq_type : IBV_SRQT_BASIC;
   require(type != IBV_SRQT_TM, "the device has no tag matching", EOPNOTSUPP);

@@ -38,6 +38,27 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number, Occasion
   return finished ? Backlog::kShrinking : Backlog::kStuck;
 }
 
+trace::Refused::Cause traced(nic::Verdict verdict) {
+  using enum nic::Verdict;
+  switch (verdict) {
+    case kNotReady: return trace::Refused::kNoReceive;
+    case kInvalidRequest: return trace::Refused::kInvalidRequest;
+    case kAccessDenied: return trace::Refused::kRemoteAccess;
+    case kRemoteFailure: return trace::Refused::kRemoteFailure;
+    case kLocalProtection: return trace::Refused::kLocalAccess;
+    default:
+      return is_local_error(verdict) ? trace::Refused::kLocalOther : trace::Refused::kNoAnswer;
+  }
+}
+
+[[gnu::noinline, gnu::cold]] void trace_refusal(const nic::QpView& qp,
+                                                const nic::WorkRequest& request,
+                                                nic::Verdict verdict) {
+  if (verdict <= nic::Verdict::kBusy || verdict == qp.block->send.waiting_for) return;
+  trace::emit(trace::Refused{qp.context.number, nic::destination_of(qp.context, request),
+                             request.slot, traced(verdict)});
+}
+
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] nic::Response execute(nic::Pipeline& pipeline,
@@ -51,6 +72,7 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number, Occasion
     pipeline.notes.cause =
         nic::diagnose_request(pipeline.nic, qp.context, request, sges, response.verdict);
   }
+  if (trace::active()) trace_refusal(qp, request, response.verdict);
   return response;
 }
 

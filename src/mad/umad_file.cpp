@@ -2,6 +2,8 @@
 
 #include <sys/ioctl.h>
 
+#include "trace/writer.h"
+
 namespace verbatim::mad {
 namespace {
 
@@ -60,6 +62,7 @@ long UmadFile::read(std::span<std::byte> buffer) {
   if (!fits) return -ENOSPC;
   const long size = header.length;
   unread_.pop_front();
+  trace::emit(trace::Acquired{trace::kManagementKey});
   set_readable(!unread_.empty());
   return size;
 }
@@ -75,6 +78,14 @@ long UmadFile::write(std::span<const std::byte> buffer) {
   Slot& slot = *slots_[header.id];
   Message message{{mad.begin(), mad.end()}, destination_of(header, port_->driver())};
   if (slot.only_rmpp_classes && !uses_rmpp(message.head().header.mad_class)) return -EINVAL;
+  if (trace::active()) {
+    const Mad head = message.head();
+    const TransactionId transaction = head.header.transaction;
+    trace::emit_call(trace::MadSent{raw(transaction), raw(head.header.mad_class),
+                                    raw(head.header.method),
+                                    slot.client.transactions().is_duplicate(head, message.peer)});
+    trace::emit(trace::Released{trace::kManagementKey});
+  }
   refuse_siblings_response(slot, message);
   slot.client.transactions().send(std::move(message),
                                   {std::chrono::milliseconds(header.timeout_ms), header.retries},

@@ -34,6 +34,7 @@ void deliver_event(Nic& nic, QpCq cq, uint32_t token) {
 [[gnu::noinline, gnu::cold]] void report_overrun(Pipeline& pipeline, QpCq cq) {
   if (cq.place.ignore_overrun) return;
   const QpContext& qp = cq.qp.context;
+  trace::emit(trace::CqOverrun{qp.number, traced(cq.place.subject)});
   explain(pipeline.nic, qp,
           {.outcome = Mishap::kCompletionLost,
            .cause = cause::Overrun{cq.ring.capacity(), &cq.place == &qp.receive_cq}});

@@ -2,6 +2,7 @@
 
 #include "nic/nic.h"
 #include "nic/notification.h"
+#include "trace/writer.h"
 
 /// Writes completions, and raises the events that follow from them.
 namespace verbatim::nic {
@@ -25,6 +26,10 @@ void report_overrun(Pipeline& pipeline, QpCq cq);
 template <class Lane>
 void complete(Lane& pipeline, QpCq cq, Completion completion, bool solicited = false) {
   completion.queue = raw(cq.qp.id());
+  if constexpr (!Lane::kExpress) {
+    trace::emit(trace::Completed{cq.qp.context.number, completion.slot,
+                                 completion.kind != Completion::kSend, completion.status});
+  }
   if (UNLIKELY(cq.ring.header().overrun.load(std::memory_order_relaxed) ||
                !cq.ring.push(completion))) {
     pipeline.aside([cq](Pipeline& full) { report_overrun(full, cq); });

@@ -5,6 +5,7 @@
 #include "ib/global_header.h"
 #include "ib/opcodes.h"
 #include "os/likely.h"
+#include "trace/event.h"
 
 /// The contexts that drivers write into host memory and the pipeline reads through its cache.
 /// They hold offsets into their owner's memory file, never pointers. All zeros means absent.
@@ -15,6 +16,9 @@ enum class DomainId : uint32_t {};
 
 /// What an event is about: an object, as the process that owns it numbers them.
 enum class Subject : uint32_t {};
+
+constexpr trace::DomainId traced(DomainId domain) { return trace::DomainId{raw(domain)}; }
+constexpr trace::ObjectId traced(Subject subject) { return trace::ObjectId{raw(subject)}; }
 
 /// An address vector. On RoCE its LID is the hidden one that goes with its GID.
 struct Path {

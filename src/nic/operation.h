@@ -57,6 +57,21 @@ class Operation {
     return (opcode() == Opcode::kWrite && !pipeline_.notes.sabotage) || place_held(pipeline_, qp_);
   }
 
+  /// Tells the event stream what the message is about to touch.
+  void announce(const Piece& memory, const Receive* receive = nullptr) const {
+    if (Lane::kExpress || !trace::active()) return;
+    trace::emit(
+        trace::Arrived{.address = memory.address,
+                       .length = static_cast<uint32_t>(memory.length),
+                       .region = memory.region != nullptr ? memory.region->context.rkey : RKey{},
+                       .requester = message_.sender.number,
+                       .responder = qp_.context.number,
+                       .receiver = receive != nullptr ? queue_.context.number : QpNumber{},
+                       .receive_slot = receive != nullptr ? receive->slot : uint16_t{},
+                       .slot = request_.slot,
+                       .opcode = opcode()});
+  }
+
   /// An empty access needs no valid key (C9-88).
   Verdict find_target(uint64_t length, uint32_t access, Piece& target) {
     if (UNLIKELY(!Lane::kExpress && length == 0)) {
@@ -99,6 +114,7 @@ class Operation {
   Verdict write() {
     Piece target;
     const Verdict verdict = find_write_target(target);
+    if (verdict == Verdict::kDone) announce(target);
     if constexpr (!Lane::kExpress) {
       if (UNLIKELY(qp_.hostility != nullptr)) return write_lazily(verdict, target);
     }
@@ -109,7 +125,9 @@ class Operation {
     if (UNLIKELY(!allows_fetch(IBV_ACCESS_REMOTE_READ))) return Verdict::kInvalidRequest;
     Piece source;
     const Verdict verdict = find_target(request_.length, IBV_ACCESS_REMOTE_READ, source);
-    return LIKELY(verdict == Verdict::kDone) ? answer_from(source) : verdict;
+    if (UNLIKELY(verdict != Verdict::kDone)) return verdict;
+    announce(source);
+    return answer_from(source);
   }
 
   Verdict atomic() {
@@ -120,6 +138,12 @@ class Operation {
     }
     const AtomicOrder order{opcode(),        queue_.context.pd, request_.rkey,
                             request_.remote, request_.operand,  request_.swap};
+    if (!Lane::kExpress && trace::active() && message_.ticket == 0) {
+      Piece word;
+      const Verdict found = locate(pipeline_, qp_, order, word);
+      if (found != Verdict::kDone) return found;
+      announce(word);
+    }
     uint64_t original = 0;
     const Verdict verdict = execute_atomic(pipeline_, qp_, order, message_.ticket, original);
     if (UNLIKELY(verdict != Verdict::kDone || !fetches)) return verdict;
@@ -134,11 +158,14 @@ class Operation {
     if (!region) return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
     const bool whole = request_.immediate >> 8 == kFlushWholeRegion;
     Piece flushed;
-    return translate(pipeline_,
-                     {qp_.context.number, queue_.context.pd, request_.rkey,
-                      whole ? RemoteAddress{region->context.start} : request_.remote,
-                      whole ? 0 : request_.operand, kAccessFlushGlobal},
-                     flushed);
+    const Verdict verdict =
+        translate(pipeline_,
+                  {qp_.context.number, queue_.context.pd, request_.rkey,
+                   whole ? RemoteAddress{region->context.start} : request_.remote,
+                   whole ? 0 : request_.operand, kAccessFlushGlobal},
+                  flushed);
+    if (verdict == Verdict::kDone) announce({});
+    return verdict;
   }
 
   Verdict write_with_immediate() {
@@ -152,6 +179,7 @@ class Operation {
                           .flags = IBV_WC_WITH_IMM,
                           .bytes = request_.length,
                           .immediate = request_.immediate};
+    announce(target, &receive);
     const Verdict verdict = place(target);
     if (UNLIKELY(verdict == Verdict::kLocalProtection)) return abort_receive(receive);
     if (UNLIKELY(verdict != Verdict::kDone))
@@ -202,6 +230,7 @@ class Operation {
       return fail_receive(receive, IBV_WC_LOC_LEN_ERR, Verdict::kInvalidRequest);
     }
 
+    announce({}, &receive);
     Fault fault = Fault::kNone;
     if (datagram && message_.path.global) {
       completion.flags |= IBV_WC_GRH;

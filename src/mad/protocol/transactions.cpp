@@ -33,6 +33,12 @@ os::Duration Transactions::Send::wait() const {
 Transactions::Transactions(ClientNumber number, Rmpp rmpp, Transmit transmit, Listener& listener)
     : number_(number), rmpp_(rmpp), transmit_(std::move(transmit)), listener_(listener) {}
 
+bool Transactions::is_duplicate(Mad mad, const MadAddress& peer) {
+  MadHeader& header = mad.header;
+  if (!header.is_response()) header.transaction = with_client(header.transaction, number_);
+  return !is_clients_own_rmpp(mad) && collides(header, peer);
+}
+
 bool Transactions::collides(const MadHeader& header, const MadAddress& peer) {
   if (header.is_response()) return sends_.find(send_key(header, true, peer)).has_value();
   const std::optional<Place> place = sends_.from({header.transaction, header.mad_class, false});
@@ -50,9 +56,8 @@ void Transactions::send(Message message, Patience patience, os::Time now) {
   require(message.bytes.size() >= kRmppHeadersBytes, "the MAD is shorter than its headers");
   require(message.bytes.size() <= (segmented ? Message::kMaxBytes : Mad::kBytes),
           "the MAD is too long");
+  require(!is_duplicate(mad, message.peer), "a transaction with this TID and class is outstanding");
   if (!response) mad.header.transaction = with_client(mad.header.transaction, number_);
-  require(is_clients_own_rmpp(mad) || !collides(mad.header, message.peer),
-          "a transaction with this TID and class is outstanding");
 
   if (segmented) {
     send.segments.emplace(std::move(message.bytes), mad.header.mad_class,

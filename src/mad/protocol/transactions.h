@@ -57,6 +57,8 @@ class Transactions {
 
   /// Whether the client could not be sure which of the two a reply was for.
   bool collides(const MadHeader& header, const MadAddress& peer);
+  /// Whether send() would refuse this MAD for that reason.
+  bool is_duplicate(Mad mad, const MadAddress& peer);
   /// The packets of a client's own RMPP share a TID by design, so they are never refused.
   bool is_clients_own_rmpp(const Mad& mad) const {
     return rmpp_ == Rmpp::kByClient && is_rmpp(mad);

@@ -1,5 +1,6 @@
 // Completion channels and asynchronous events.
 
+#include <poll.h>
 #include <unistd.h>
 
 #include "preload/verbs/operations.h"
@@ -16,6 +17,15 @@ bool read_event(int fd, fabric::Event& event) {
   const ssize_t size = read(fd, &event, sizeof event);
   if (size == 0) errno = EIO;  // The broker has died.
   return size == sizeof event;
+}
+
+void trace_wait(ibv_comp_channel* channel) {
+  if (!Registry::instance().holds(Kind::kChannel, channel)) return;
+  pollfd events{channel->fd, POLLIN, 0};
+  const bool blocks = os::sys(SYS_poll, &events, 1, 0) == 0 &&
+                      (os::sys(SYS_fcntl, channel->fd, F_GETFL) & O_NONBLOCK) == 0;
+  trace::emit_call(trace::AwaitingEvent{
+      traced(static_cast<driver::CompletionChannel*>(channel)->subject()), blocks});
 }
 
 Kind kind_of_element(ibv_event_type type) {
@@ -51,11 +61,13 @@ VERBATIM_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, voi
     errno = EINVAL;
     return -1;
   }
+  if (trace::active()) trace_wait(channel);
   for (fabric::Event event{}; read_event(channel->fd, event);) {
     Object* source = Registry::instance().take_event(nic::Subject{event.subject});
     if (source == nullptr) continue;
     auto& queue = static_cast<driver::CompletionQueue&>(*source);
     queue.note_event();
+    trace::emit_call(trace::EventTaken{traced(queue.subject()), false});
     *cq = queue.classic();
     *cq_context = queue.cq_context;
     return 0;
@@ -76,6 +88,7 @@ VERBATIM_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* r
       return 0;
     }
     if (Object* source = Registry::instance().take_event(nic::Subject{event.subject})) {
+      trace::emit_call(trace::EventTaken{traced(source->subject()), true});
       // The union's other members are pointers too.
       result->element.qp = static_cast<ibv_qp*>(source->public_handle());
       return 0;

@@ -10,9 +10,11 @@
 #include <cstring>
 #include <initializer_list>
 
+#include "driver/process.h"
 #include "os/fd.h"
 #include "preload/export.h"
 #include "preload/libc/host_paths.h"
+#include "trace/writer.h"
 
 namespace verbatim::preload {
 namespace {
@@ -245,7 +247,10 @@ VERBATIM_EXPORT int ibv_read_sysfs_file(const char* directory, const char* file,
 }
 
 // As with a recent kernel, fork() gives the child its own copy of registered memory unasked.
-VERBATIM_EXPORT int ibv_fork_init() { return 0; }
+VERBATIM_EXPORT int ibv_fork_init() {
+  if (!driver::fork_protected.exchange(true)) trace::emit(trace::ForkProtected{});
+  return 0;
+}
 VERBATIM_EXPORT ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 VERBATIM_EXPORT int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }
 VERBATIM_EXPORT int ibv_dofork_range(void* /*base*/, size_t /*size*/) { return 0; }
