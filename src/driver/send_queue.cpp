@@ -7,6 +7,7 @@ namespace verbatim::driver {
 namespace {
 
 constexpr uint32_t kLeastInlineBytes = 64;
+constexpr size_t kGatheredBytes = 256;
 /// ibv_send_wr has no fields for these.
 constexpr OpcodeSet kExtendedOnly = set_of(Opcode::kFlush, Opcode::kAtomicWrite);
 /// No QP has this number.
@@ -160,6 +161,26 @@ template <Opcode kOpcode>
          link::attempt_express<kOpcode>(driver_.nic(), reader, number_, request, sge);
 }
 
+/// Libraries post a header and a small payload as two inline entries. In one piece they can take
+/// the express lane.
+[[gnu::noinline]] bool SendQueue::post_gathered(nic::Reader& reader, const ibv_send_wr& wr) {
+  if (wr.num_sge < 2 || static_cast<uint32_t>(wr.num_sge) > sges_ || wr.sg_list == nullptr ||
+      (wr.send_flags & IBV_SEND_INLINE) == 0 || wr.opcode > IBV_WR_SEND_WITH_IMM) {
+    return false;
+  }
+  std::array<std::byte, kGatheredBytes> bytes;
+  ibv_sge whole{.addr = reinterpret_cast<uintptr_t>(bytes.data())};
+  for (const ibv_sge& sge : nic::SgeList(wr.sg_list, wr.num_sge)) {
+    if (sge.addr == 0 || sge.length > bytes.size() - whole.length) return false;
+    std::memcpy(bytes.data() + whole.length, reinterpret_cast<void*>(sge.addr), sge.length);
+    whole.length += sge.length;
+  }
+  ibv_send_wr single = wr;
+  single.sg_list = &whole;
+  return link::if_express(wr.opcode,
+                          [&](auto opcode) { return post_express<opcode>(reader, single); });
+}
+
 int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed, nic::MemoryKind window_kind) {
   nic::Reader* reader = driver_.reader();
   if (UNLIKELY(reader == nullptr)) {
@@ -172,6 +193,7 @@ int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed, nic::MemoryKind win
                link::if_express(list->opcode, express))) {
       continue;
     }
+    if (post_gathered(*reader, *list)) continue;
     if (const int error = post_in_full(*reader, *list, window_kind)) {
       return report_post(error, list, failed);
     }

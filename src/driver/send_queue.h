@@ -76,6 +76,7 @@ class SendQueue {
   int post_in_full(nic::Reader& reader, const ibv_send_wr& wr, nic::MemoryKind window_kind);
   template <Opcode kOpcode>
   bool post_express(nic::Reader& reader, const ibv_send_wr& wr);
+  bool post_gathered(nic::Reader& reader, const ibv_send_wr& wr);
   bool commit_one(nic::Reader& reader, nic::StoredRequest& stored);
   template <Opcode kOpcode>
   bool commit_express(nic::Reader& reader, const nic::WorkRequest& staged, ibv_sge sge);
