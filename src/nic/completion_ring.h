@@ -82,6 +82,8 @@ class CompletionRing {
     for (uint32_t position = shared.tail_hint.load(std::memory_order_relaxed);;) {
       os::interleave();
       Slot& target = slot(position);
+      // Reading first would fetch the line from a polling consumer twice: shared, then exclusive.
+      __builtin_prefetch(&target, 1);
       const Words before = {target.first.load(std::memory_order_acquire),
                             target.second.load(std::memory_order_relaxed)};
       const auto age = static_cast<uint8_t>(lap(position) - before[0]);
