@@ -25,6 +25,7 @@ if(VERBATIM_SANITIZE)
   add_subdirectory(src EXCLUDE_FROM_ALL)  # Only the layers that the tests link are built.
 else()
   add_subdirectory(src)
+  add_subdirectory(packaging)
 endif()
 if(VERBATIM_TESTS)
   enable_testing()

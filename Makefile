@@ -1,13 +1,28 @@
 # Shortcuts for the CMake presets. `make bench CASES=write-lat` runs only the cases named.
 
 PRODUCT := bin/verbatim lib/libverbatim.so
+PREFIX := /usr/local
 
-.PHONY: all demo test soak bench lint clean
+.PHONY: all install deb test-install demo test soak bench lint clean
 .NOTPARALLEL:
 
 all:
 	cmake --preset release
 	cmake --build build --target $(PRODUCT)
+
+install: all
+	cmake --build build --target manual
+	cmake --install build --prefix $(PREFIX)
+
+deb:
+	scripts/install-packages build package
+	$(MAKE) all
+	cmake --build build --target manual
+	cpack --config build/CPackConfig.cmake
+
+test-install:
+	scripts/install-packages build demo package test
+	scripts/test-install
 
 demo:
 	scripts/install-packages build demo
@@ -15,7 +30,7 @@ demo:
 	scripts/demo
 
 test:
-	scripts/install-packages build demo test
+	scripts/install-packages build demo package test
 	cmake --preset test
 	cmake --build build
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error

@@ -30,12 +30,12 @@ add_layer(broker verbatim_mad_protocol verbatim_link verbatim_subnet)
 
 # These two are for the commands alone.
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(tomlplusplus REQUIRED)
 add_layer(rules verbatim_fabric fmt::fmt tomlplusplus::tomlplusplus)
-add_layer(report verbatim_fabric fmt::fmt)
+add_layer(report verbatim_nic fmt::fmt nlohmann_json::nlohmann_json)
 
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
-set(library lib/libverbatim.so)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
 file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS preload/*.cpp)
 add_library(verbatim_preload MODULE ${preload_sources})
@@ -50,8 +50,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(verbatim ${cli_sources})
 target_link_libraries(verbatim PRIVATE verbatim_broker verbatim_rules verbatim_report CLI11::CLI11)
-target_compile_definitions(verbatim PRIVATE
-  VERBATIM_VERSION="${PROJECT_VERSION}" VERBATIM_LIBRARY="${library}")
+target_compile_definitions(verbatim PRIVATE VERBATIM_VERSION="${PROJECT_VERSION}")
 set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_options(verbatim PRIVATE -O0)
 

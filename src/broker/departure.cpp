@@ -31,7 +31,7 @@ bool Departure::release_readers() {
       if (id != ContextId{} && raw(id) < nic::kQpContexts && !owns(id)) disturbed_.push_back(id);
     }
     if (recover_claim(dead)) {
-      dead.owner = {};
+      nic_.memory.remove_reader(dead);
     } else {
       done = false;
     }
@@ -97,6 +97,7 @@ bool Departure::release_contexts() {
   leave_groups();
   for (const uint32_t block : blocks) {
     memory.former_owners[block] = memory.processes[process_].identity.pid;
+    memory.processes[process_].usage.clears += memory.coherence.clears[block].exchange(0);
     erase_block(block);
   }
   return true;

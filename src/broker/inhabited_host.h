@@ -19,6 +19,7 @@ class InhabitedHost {
 
   /// Rewrites the files, and then raises an event for each thing that has changed.
   void refresh();
+  void show_counters(const fabric::Usage& usage) { sysfs_.show_counters(usage); }
   void raise(ibv_event_type event);
 
  private:

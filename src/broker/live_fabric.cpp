@@ -2,8 +2,6 @@
 
 #include <random>
 
-#include "broker/traffic.h"
-
 namespace verbatim::broker {
 namespace {
 
@@ -38,6 +36,7 @@ LiveFabric::LiveFabric(EventLoop& loop, fabric::Location location, LinkLayer lin
       watcher_(loop, nic_, reader_),
       outages_(loop, nic_, keeper_, watcher_),
       faults_(loop, nic_, keeper_, outages_),
+      ledger_(loop, nic_, reader_, keeper_),
       departure_timer_(loop, [this] { advance_departures(); }) {
   mads_.add(mad_clients_);
 }
@@ -61,9 +60,10 @@ void LiveFabric::serve(const fabric::Attach& request, Member& member, Exchange& 
   member = {add_process(), host};
   keeper_.add(member);
   fabric::Process& process = memory_.processes[member.process];
-  const std::string_view description = memory_.subnet.node_of(memory_.subnet[host].port).name();
   process.identity = {request.pid, request.sessions, host,
-                      fabric::to_name(description.substr(0, description.find(' ')))};
+                      fabric::to_name(memory_.subnet.short_name(host))};
+  process.program = request.program;
+  ledger_.admit(member.process);
   faults_.admit(process);
   exchange.reply.process = member.process;
   exchange.reply.host = member.host;
@@ -113,11 +113,6 @@ void LiveFabric::serve(const fabric::Watch& request, Member& /*member*/, Exchang
 void LiveFabric::serve(const fabric::PostEvent& request, Member& /*member*/,
                        Exchange& /*exchange*/) {
   descriptors_.post(request);
-}
-
-void LiveFabric::serve(const fabric::CollectTraffic& /*request*/, Member& /*member*/,
-                       Exchange& /*exchange*/) {
-  collect_traffic(nic_, reader_);
 }
 
 void LiveFabric::serve(const fabric::OpenDomain& request, Member& member, Exchange& exchange) {
@@ -175,11 +170,11 @@ void LiveFabric::serve(const fabric::HoldMembership& request, Member& member,
 }
 
 void LiveFabric::remove(Member& member) {
+  ledger_.note_leaving(member);
   faults_.end_session(member);
   if (member.process == ProcessId{}) return;
   mads_.close_line(member.process);
   keeper_.remove(member);
-  collect_traffic(nic_, reader_, member.process);
   departures_.try_emplace(member.process, nic_, reader_, watcher_, file_.get(), member.process);
   departure_nap_ = 100us;
   advance_departures();
@@ -204,6 +199,7 @@ void LiveFabric::forget(ProcessId process) {
   }
   descriptors_.remove_all(process);
   domains_.close_all(process);
+  ledger_.retire(process);
   memory_.processes[process].id = {};
   ++memory_.processes.departures;
   nic_.tidy();

@@ -6,6 +6,7 @@
 #include "broker/departure.h"
 #include "broker/descriptor_store.h"
 #include "broker/fault_keeper.h"
+#include "broker/ledger.h"
 #include "broker/mad_registry.h"
 #include "broker/subnet_keeper.h"
 #include "broker/xrc_domains.h"
@@ -24,6 +25,8 @@ class LiveFabric : nic::BrokerPort {
   void serve(const Request& request, Member& member, Exchange& exchange) {
     if constexpr (requires { faults_.serve(request, member, exchange); }) {
       faults_.serve(request, member, exchange);
+    } else if constexpr (requires { ledger_.serve(request, member, exchange); }) {
+      ledger_.serve(request, member, exchange);
     } else {
       keeper_.serve(request, member, exchange);
     }
@@ -31,7 +34,6 @@ class LiveFabric : nic::BrokerPort {
   void serve(const fabric::Join& request, Member& member, Exchange& exchange);
   void serve(const fabric::MapFabric& request, Member& member, Exchange& exchange);
   void serve(const fabric::StartOutage& request, Member& member, Exchange& exchange);
-  void serve(const fabric::CollectTraffic& request, Member& member, Exchange& exchange);
   void serve(const fabric::Attach& request, Member& member, Exchange& exchange);
   void serve(const fabric::Offer& request, Member& member, Exchange& exchange);
   void serve(const fabric::Withdraw& request, Member& member, Exchange& exchange);
@@ -82,6 +84,7 @@ class LiveFabric : nic::BrokerPort {
   QpWatcher watcher_;
   Outages outages_;
   FaultKeeper faults_;
+  Ledger ledger_;
   std::map<fabric::ProcessId, Departure> departures_;
   os::Duration departure_nap_{};
   EventLoop::Timer departure_timer_;

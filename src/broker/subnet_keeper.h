@@ -34,6 +34,7 @@ class SubnetKeeper {
   fabric::HostId find_host(const std::string& name);
   /// The host whose files are in this folder.
   fabric::HostId host_in(const std::string& folder) const;
+  std::map<fabric::HostId, InhabitedHost>& hosts() { return hosts_; }
   void add(const Member& member) { hosts_.at(member.host).add(member.process); }
   void remove(const Member& member);
 

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <string>
 
+#include "fabric/counter_files.h"
 #include "fabric/identity.h"
 #include "fabric/location.h"
 #include "fabric/port.h"
@@ -102,6 +103,26 @@ Files port_files(const fabric::Subnet& subnet, fabric::HostId host) {
   return files;
 }
 
+Files counter_files(const fabric::Port& port, const fabric::Usage& usage) {
+  Files files;
+  for (const auto& file : fabric::kPortCounterFiles) {
+    files["counters/" + std::string(file.name)] = std::to_string(file.read(port));
+  }
+  for (const auto& file : fabric::kDeviceCounterFiles) {
+    files["hw_counters/" + std::string(file.name)] = std::to_string(file.read(usage));
+  }
+  return files;
+}
+
+void overwrite(const fs::path& path, const std::string& value) {
+  fs::permissions(path, fs::perms::owner_write, fs::perm_options::add);
+  const os::Fd file = os::open_file(path, O_WRONLY);
+  fs::permissions(path, fs::perms::owner_write, fs::perm_options::remove);
+  const std::string line = value + '\n';
+  checked(os::sys(SYS_pwrite64, file.get(), line.data(), line.size(), 0), "write a counter");
+  checked(os::sys(SYS_ftruncate, file.get(), line.size()), "write a counter");
+}
+
 fs::path adapter_folder(const fs::path& root) {
   return root / "sys/class/infiniband" / fabric::kDeviceName;
 }
@@ -111,7 +132,10 @@ fs::path port_folder(const fs::path& root) {
 }
 
 void write_port(const Directory& port, const Files& files) {
-  for (const char* folder : {"gids", "gid_attrs/types", "gid_attrs/ndevs", "pkeys"}) port / folder;
+  for (const char* folder :
+       {"gids", "gid_attrs/types", "gid_attrs/ndevs", "pkeys", "counters", "hw_counters"}) {
+    port / folder;
+  }
   // Most of a table's places are empty, and a link costs a disk much less than a file does.
   std::map<std::string_view, std::string> first_with;
   for (const auto& [name, value] : files) {
@@ -174,7 +198,9 @@ Sysfs::Sysfs(fs::path root, const fabric::Subnet& subnet, fabric::HostId host)
   const Directory top(root_);
   const Directory adapter(adapter_folder(root_));
   write_adapter(adapter, subnet.node_of(subnet[host].port));
-  write_port(Directory(port_folder(root_)), port_files_);
+  Files files = counter_files({}, {});
+  files.insert(port_files_.begin(), port_files_.end());
+  write_port(Directory(port_folder(root_)), files);
   write_parent_device(adapter / "device");
   write_verbs_node(top);
   write_management_nodes(top, subnet.link);
@@ -185,12 +211,30 @@ Sysfs::~Sysfs() {
   fs::remove_all(root_, ignored);
 }
 
+void Sysfs::replace(const std::string& name, const std::string& value) const {
+  fs::remove(root_ / "next");
+  Directory(root_).add("next", value);
+  fs::rename(root_ / "next", port_folder(root_) / name);
+}
+
+void Sysfs::show_counters(const fabric::Usage& usage) try {
+  for (auto& [name, value] : counter_files(subnet_.port_of(host_), usage)) {
+    const auto shown = counter_files_.find(name);
+    if (shown == counter_files_.end()) {
+      replace(name, value);
+    } else if (shown->second != value) {
+      overwrite(port_folder(root_) / name, value);
+    }
+    counter_files_[name] = std::move(value);
+  }
+} catch (const std::exception&) {
+  // The disk is full. The next reader tries again.
+}
+
 void Sysfs::refresh() try {
   for (auto& [name, value] : port_files(subnet_, host_)) {
     if (port_files_[name] == value) continue;
-    fs::remove(root_ / "next");
-    Directory(root_).add("next", value);
-    fs::rename(root_ / "next", port_folder(root_) / name);
+    replace(name, value);
     port_files_[name] = std::move(value);
   }
 } catch (const std::exception&) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "fabric/subnet.h"
+#include "fabric/usage.h"
 
 namespace verbatim::broker {
 
@@ -17,12 +18,18 @@ class Sysfs {
   const std::filesystem::path& root() const { return root_; }
   /// Replaces those of the port's files that are out of date. A reader never sees half of one.
   void refresh();
+  /// These files are rewritten in place, for the tools that keep them open.
+  void show_counters(const fabric::Usage& usage);
 
  private:
+  void replace(const std::string& name, const std::string& value) const;
+
   std::filesystem::path root_;
   const fabric::Subnet& subnet_;
   fabric::HostId host_;
   std::map<std::string, std::string> port_files_;
+  /// Those that have a file to themselves. The others are still links to one that reads 0.
+  std::map<std::string, std::string> counter_files_;
 };
 
 }  // namespace verbatim::broker

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "cli/describe.h"
 #include "cli/fabric.h"
 #include "cli/launch.h"
 #include "cli/run.h"
+#include "cli/status.h"
 
 namespace verbatim::cli {
 namespace {
@@ -17,8 +19,10 @@ int dispatch(std::span<char*> arguments) {
   CommandLine line{app, arguments, separator};
 
   add_run_command(line);
+  add_status_command(line);
   add_fabric_command(line);
   add_broker_command(line);
+  add_describe_command(line);
 
   try {
     app.parse(static_cast<int>(separator), arguments.data());

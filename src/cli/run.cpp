@@ -2,9 +2,8 @@
 
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "cli/launch.h"
+#include "cli/preloading.h"
 #include "cli/session.h"
 #include "cli/supervise.h"
 #include "fabric/connection.h"
@@ -12,8 +11,6 @@
 
 namespace verbatim::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct RunOptions {
   std::string fabric = "default";
@@ -24,23 +21,6 @@ struct RunOptions {
   std::string memory = "auto";
   SessionOptions session;
 };
-
-std::string find_library() {
-  std::string path = fs::canonical("/proc/self/exe").parent_path().parent_path() / VERBATIM_LIBRARY;
-  if (!fs::exists(path)) fail(ENOENT, path + " is missing");
-  if (path.find_first_of(": ") != std::string::npos) {
-    fail(EINVAL, path + " cannot be preloaded, because its path has a space or a colon");
-  }
-  return path;
-}
-
-/// Last, so that a sanitizer's runtime or an allocator that the user preloads stays first.
-void preload(const std::string& library) {
-  const char* before = std::getenv("LD_PRELOAD");
-  std::string list = before != nullptr ? before : "";
-  if (list.find(library) == std::string::npos) list += (list.empty() ? "" : ":") + library;
-  setenv("LD_PRELOAD", list.c_str(), 1);
-}
 
 /// The reply has the host and its folder.
 fabric::Reply join(fabric::Connection& broker, const RunOptions& options) {
@@ -57,6 +37,7 @@ int run(const RunOptions& options, char** command) {
   fabric::Connection broker(connect_or_start(location));
   const fabric::Reply joined = join(broker, options);
   preload(library);
+  warn_unless_preloadable(command[0]);
   setenv(fabric::kHostVariable, location.root_of(joined.folder.data()).c_str(), 1);
   setenv(memory::kRouteVariable, options.memory.c_str(), 1);
   if (!options.session.need_session()) return become(command);
@@ -65,7 +46,8 @@ int run(const RunOptions& options, char** command) {
   std::function<void()> follow_log;
   if (options.session.logs()) follow_log = [&] { session.follow(); };
   const Ending ending = supervise(command, follow_log);
-  const bool satisfied = session.finish() || !options.session.require_faults;
+  const bool crossed = !options.session.require_traffic || session.confirm_traffic();
+  const bool satisfied = (session.finish() || !options.session.require_faults) && crossed;
   return ending.succeeded() && !satisfied ? kRequirementUnmet : ending.pass_on();
 }
 

@@ -17,7 +17,7 @@ void add_to_environment(fabric::SessionId id) {
   const char* outer = std::getenv(fabric::kSessionsVariable);
   const std::string list = outer != nullptr ? outer : "";
   require(!fabric::Sessions::parse(list).full(),
-          "runs with fault rules or a log can be nested only four deep");
+          "runs with fault rules, a log or --require-traffic can be nested only four deep");
   setenv(fabric::kSessionsVariable, (std::to_string(raw(id)) + "," + list).c_str(), 1);
 }
 
@@ -29,6 +29,7 @@ void SessionOptions::add_to(CLI::App& command) {
       ->type_name("RULE");
   sources.add_file_and_seed_options(command, "--fault-file");
   command.add_flag("--require-faults", require_faults, "Fail if a rule never fired");
+  command.add_flag("--require-traffic", require_traffic, "Fail if no message crossed the device");
   command.add_flag("--log", log, "Explain refused verbs, errors and drops on standard error");
   command.add_option("--log-file", log_file, "The same, at the end of a file")
       ->check([](const std::string& path) { return path.empty() ? "the name is empty" : ""; })
@@ -57,6 +58,7 @@ Session::Session(fabric::Connection& broker, fabric::HostId host, const SessionO
                  [this](const std::string& line) { write(line); });
   }
   broker.ask(fabric::OpenSession{id_, host, options.logs()});
+  if (options.require_traffic) broker.ask(fabric::OpenAccount{});
   faults_.add(options.rules);
 }
 
@@ -68,6 +70,21 @@ void Session::write(const std::string& line) const {
 
 void Session::follow() {
   if (log_) log_->follow();
+}
+
+bool Session::confirm_traffic() {
+  const char* why = "the fabric ended before the command did, and took its counters with it";
+  try {
+    const fabric::Traffic traffic = broker_.ask(fabric::AskForTraffic{}).reply.traffic;
+    if (traffic == fabric::Traffic::kSome) return true;
+    why = traffic == fabric::Traffic::kOnlyObjects
+              ? "no message crossed the device, though the command made QPs or regions"
+              : "no message crossed the device; the command made no QP or region";
+  } catch (const Error&) {
+    // What cannot be shown does not pass.
+  }
+  std::fprintf(stderr, "verbatim: --require-traffic: %s\n", why);
+  return false;
 }
 
 bool Session::finish() {

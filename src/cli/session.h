@@ -11,6 +11,7 @@ struct SessionOptions {
   RuleSources sources;
   std::vector<fabric::FaultRule> rules;
   bool require_faults = false;
+  bool require_traffic = false;
   bool log = false;
   std::string log_file;
 
@@ -18,16 +19,18 @@ struct SessionOptions {
   /// Call this once the command line has been parsed.
   void read_rules();
   bool logs() const { return log || !log_file.empty(); }
-  bool need_session() const { return !rules.empty() || logs(); }
+  bool need_session() const { return !rules.empty() || logs() || require_traffic; }
 };
 
-/// A run's fault rules and its log. They apply to whatever this process starts from now on.
+/// A run's fault rules, log and account. They apply to whatever this process starts from now on.
 class Session {
  public:
   Session(fabric::Connection& broker, fabric::HostId host, const SessionOptions& options);
 
   /// Writes the lines that the log has gained.
   void follow();
+  /// Whether a message has left or reached one of the run's QPs. If not, it says so.
+  bool confirm_traffic();
   /// Ends the log and the rules, and reports those that never fired. Returns whether all did.
   bool finish();
 

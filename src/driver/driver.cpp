@@ -47,8 +47,9 @@ Driver::~Driver() {
 }
 
 Driver::Attachment Driver::attach(const std::string& host) {
-  const auto [reply, file] = broker_.ask(
-      fabric::Attach{fabric::to_name(host), static_cast<pid_t>(os::sys(SYS_getpid)), sessions()});
+  const auto [reply, file] =
+      broker_.ask(fabric::Attach{fabric::to_name(host), static_cast<pid_t>(os::sys(SYS_getpid)),
+                                 sessions(), fabric::to_name(program_invocation_short_name)});
   require(static_cast<bool>(file), "the process has no free descriptor", EMFILE);
   return {reply.process, reply.host,
           os::Mapping::of_file(file.get(), {0, sizeof(nic::HostMemory)})};
@@ -85,7 +86,7 @@ void Driver::start_outage(const fabric::StartOutage& outage) {
 }
 
 void Driver::thread_left() {
-  if (this_thread.driver == serial_) std::exchange(this_thread, {}).reader->owner = {};
+  if (this_thread.driver == serial_) memory().remove_reader(*std::exchange(this_thread, {}).reader);
 }
 
 [[gnu::noinline]] void Driver::catch_up(nic::Reader& reader) {

@@ -80,7 +80,7 @@ SendQueue::~SendQueue() {
 
 void SendQueue::end_flows() {
   block().for_each_flow([&](fabric::Flow& flow) {
-    flow.fold(driver_.memory().subnet);
+    driver_.memory().fold(flow, driver_.self());
     std::construct_at(&flow);
   });
 }

@@ -33,20 +33,24 @@ void Flow::resolve(Subnet& subnet, Sender sender, Address address, const Gid& gi
   epoch_ = epoch;
 }
 
-void Flow::fold(Subnet& subnet) {
+Flow::Totals Flow::fold(Subnet& subnet) {
+  Totals claimed{};
   for (const bool fetch : {false, true}) {
-    for (const Measure measure : {kMessages, kPackets, kBytes}) fold(subnet, fetch, measure);
+    claimed.messages += fold(subnet, fetch, kMessages);
+    fold(subnet, fetch, kPackets);
+    claimed.bytes += fold(subnet, fetch, kBytes);
   }
+  return claimed;
 }
 
-void Flow::fold(Subnet& subnet, bool fetch, Measure measure) {
+uint64_t Flow::fold(Subnet& subnet, bool fetch, Measure measure) {
   std::atomic<uint64_t>& mark = folded_[fetch ? 1 : 0][measure];
   uint64_t before = mark;
   uint64_t now = 0;
   Way way;
   do {
     now = sent_[fetch ? 1 : 0][measure];
-    if (now == before) return;
+    if (now == before) return 0;
     way = way_;
   } while (!mark.compare_exchange_strong(before, now));
 
@@ -58,6 +62,7 @@ void Flow::fold(Subnet& subnet, bool fetch, Measure measure) {
   } else {
     record(subnet, way.out.end, way.back, load);
   }
+  return count;
 }
 
 }  // namespace verbatim::fabric

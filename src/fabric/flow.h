@@ -42,6 +42,8 @@ class alignas(os::kLineBytes) Flow {
   struct Totals {
     uint64_t messages;
     uint64_t bytes;
+
+    void operator+=(Totals more) { *this = {messages + more.messages, bytes + more.bytes}; }
   };
 
   bool is_current(const Subnet& subnet) const {
@@ -61,8 +63,8 @@ class alignas(os::kLineBytes) Flow {
     add(tally[kPackets], packets);
     add(tally[kBytes], bytes);
   }
-  /// Moves the port counters by what has been counted since the last time.
-  void fold(Subnet& subnet);
+  /// Moves the port counters by what has been counted since the last time, and returns that.
+  Totals fold(Subnet& subnet);
   /// Everything that was ever counted here, on any route.
   Totals totals() const {
     return {sent_[0][kMessages] + sent_[1][kMessages], sent_[0][kBytes] + sent_[1][kBytes]};
@@ -81,7 +83,7 @@ class alignas(os::kLineBytes) Flow {
   static void add(std::atomic<uint64_t>& count, uint64_t more) {
     count.store(count.load(std::memory_order_relaxed) + more, std::memory_order_release);
   }
-  void fold(Subnet& subnet, bool fetch, Measure measure);
+  uint64_t fold(Subnet& subnet, bool fetch, Measure measure);
 
   uint32_t epoch_;
   Address address_;

@@ -25,11 +25,13 @@ inline bool is_plain_name(const std::string& name) {
 /// How `verbatim run` tells a program where it is: the fabric's folder, then the host's.
 inline constexpr const char* kHostVariable = "VERBATIM_HOST_ROOT";
 
+inline constexpr std::string_view kSocketName = "/.socket";
+
 /// Where a fabric keeps its files. Only its user can enter the folder above.
 struct Location {
   std::string folder;
 
-  std::string socket() const { return folder + "/.socket"; }
+  std::string socket() const { return folder + std::string(kSocketName); }
   /// A link to the event stream, while the fabric has one.
   std::string events() const { return folder + "/.events"; }
   /// The folder that stands for "/" in a host's view of sysfs and /dev.

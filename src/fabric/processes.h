@@ -9,6 +9,7 @@
 #include "fabric/name.h"
 #include "fabric/nodes.h"
 #include "fabric/session.h"
+#include "fabric/usage.h"
 #include "os/mapping.h"
 
 namespace verbatim::fabric {
@@ -60,11 +61,23 @@ struct Process {
   bool logged;
   std::atomic<bool> device_dead;
   Identity identity;
+  Name program;
   alignas(os::kLineBytes) CacheCounters cache;
   /// On the least forgiving NIC: at least as many as the Writes that its QPs hold back, and how
   /// many of its threads need them to hold back no more.
   std::atomic<uint32_t> held_writes;
   std::atomic<uint32_t> settling;
+  UsageCounters usage;
+
+  /// Without what its threads, QPs and contexts have not yet moved here.
+  Usage counted() const {
+    Usage all;
+    all.add(usage);
+    all.misses = cache.fetches;
+    all.merges = cache.merges;
+    all.evictions = cache.evictions;
+    return all;
+  }
 };
 
 /// The processes that have the device open, in shared memory. The broker hands out the places.

@@ -35,6 +35,7 @@ struct Attach {
   Name folder;
   pid_t pid;
   Sessions sessions;
+  Name program;
 };
 /// With a descriptor: hold it for my peers.
 struct Offer {
@@ -164,12 +165,28 @@ struct StartOutage {
   HostId host;
 };
 
+/// Count what the processes of this connection's session do, until AskForTraffic.
+struct OpenAccount {};
+struct AskForTraffic {};
+enum class Traffic : uint8_t {
+  kNone,
+  kOnlyObjects,  ///< QPs or regions were made, but no message was sent or executed.
+  kSome,
+};
+/// The reply has a file with a nic::Snapshot.
+struct TakeSnapshot {};
+/// From a program that is about to open one of its host's counters in sysfs.
+struct RefreshCounters {
+  Name folder;
+};
+
 using Request =
     std::variant<Join, Attach, Offer, Withdraw, Fetch, Watch, PostEvent, SetMembership, OpenDomain,
                  CloseDomain, OpenMadLine, AddMadClient, RemoveMadClient, HoldManagerRole, BindPort,
                  LeasePorts, ListenOnPort, ReleasePort, HoldMembership, KeepFabric, EndFabric,
                  SetLink, PortChanged, LinkChanged, CollectTraffic, JoinGroup, LeaveGroup,
-                 MapFabric, OpenSession, EndSession, AddFault, RemoveFault, StartOutage>;
+                 MapFabric, OpenSession, EndSession, AddFault, RemoveFault, StartOutage,
+                 OpenAccount, AskForTraffic, TakeSnapshot, RefreshCounters>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {
@@ -188,6 +205,7 @@ struct Reply {
   uint16_t port = 0;
   RuleId rule{};
   LeasePorts::Ports leased{};
+  Traffic traffic{};
   Name folder{};
   MulticastMemberRecord group{};
   std::array<char, 200> cause{};

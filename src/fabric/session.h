@@ -8,7 +8,8 @@
 
 namespace verbatim::fabric {
 
-/// One `verbatim run` that has fault rules or a log, and all that it starts. Zero is none.
+/// One `verbatim run` that has fault rules, a log or a requirement, and all that it starts. Zero is
+/// none.
 enum class SessionId : uint32_t {};
 
 /// Holds a process's sessions, each followed by a comma.

@@ -94,6 +94,11 @@ struct Subnet {
   const Port& port_of(HostId id) const { return (*this)[(*this)[id].port]; }
   Node& node_of(PortId id) { return node_table[raw((*this)[id].node)]; }
   const Node& node_of(PortId id) const { return node_table[raw((*this)[id].node)]; }
+  /// The first word of its adapter's description.
+  std::string_view short_name(HostId id) const {
+    const std::string_view description = node_of((*this)[id].port).name();
+    return description.substr(0, description.find(' '));
+  }
   std::span<Node> nodes() { return {node_table.data(), node_count}; }
   std::span<const Node> nodes() const { return {node_table.data(), node_count}; }
   /// The port whose LID and GUID stand for this one: itself, or its switch's port 0.

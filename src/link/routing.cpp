@@ -2,12 +2,14 @@
 
 namespace verbatim::link {
 
-[[gnu::noinline, gnu::cold]] void resolve_flow(fabric::Subnet& subnet, const nic::QpView& qp,
+[[gnu::noinline, gnu::cold]] void resolve_flow(nic::HostMemory& memory, const nic::QpView& qp,
                                                const nic::Path& path, uint32_t place) {
   const nic::QpContext& context = qp.context;
   qp.block->send.flows_in_use |= uint64_t{1} << place;
-  qp.block->flows()[place].resolve(subnet, {context.host, context.pkey_index, context.transport},
-                                   path.address(), path.header.destination);
+  fabric::Flow& flow = qp.block->flows()[place];
+  memory.fold(flow, context.owner);
+  flow.resolve(memory.subnet, {context.host, context.pkey_index, context.transport}, path.address(),
+               path.header.destination);
 }
 
 [[gnu::noinline]] bool was_lost(const nic::QpView& qp, const fabric::Flow& flow,

@@ -60,9 +60,14 @@ bool overlaps_stack(os::Range pages, os::Range area, uint64_t stack_pointer,
 
 bool is_main_stack(const os::Area& area) { return area.name == "[stack]"; }
 
-bool is_ordinary(const os::Area& area, os::FileId own_file) {
-  return !area.shared && area.protection == (PROT_READ | PROT_WRITE) && area.file != own_file &&
-         !is_main_stack(area) && !is_device(area.name) && !area.name.starts_with("/anon_hugepage");
+nic::Obstacle obstacle_in(const os::Area& area, os::FileId own_file) {
+  if (is_device(area.name)) return nic::Obstacle::kDevice;
+  if (area.name.starts_with("/anon_hugepage")) return nic::Obstacle::kHugePages;
+  if (is_main_stack(area)) return nic::Obstacle::kStack;
+  if (area.shared) return nic::Obstacle::kSharedMapping;
+  if (area.file == own_file) return nic::Obstacle::kRetired;
+  const bool plain = area.protection == (PROT_READ | PROT_WRITE);
+  return plain ? nic::Obstacle::kNone : nic::Obstacle::kProtection;
 }
 
 bool pages_may_be_held(const os::MemoryMap& maps) {

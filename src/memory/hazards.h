@@ -1,13 +1,14 @@
 #pragma once
 
 #include "memory/thread_freezer.h"
+#include "nic/contexts.h"
 #include "os/memory_map.h"
 
 /// What makes it unsafe to put other pages in place of the program's own.
 namespace verbatim::memory {
 
-/// Whether an area is plain private memory: not a file that others see, a device or huge pages.
-bool is_ordinary(const os::Area& area, os::FileId own_file);
+/// None for plain private memory: not a file that others see, a device or huge pages.
+nic::Obstacle obstacle_in(const os::Area& area, os::FileId own_file);
 
 bool is_main_stack(const os::Area& area);
 

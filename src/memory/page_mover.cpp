@@ -114,28 +114,33 @@ bool PageMover::copy_back(const Extent& extent) const {
   return extent.file_backed ? read(extent.pages) : os::for_each_filled(file_, extent.pages, read);
 }
 
-std::optional<Extent> PageMover::move_out(Range pages, const ThreadFreezer& frozen) const {
-  bool safe = false;
+std::variant<Extent, nic::Obstacle> PageMover::move_out(Range pages,
+                                                        const ThreadFreezer& frozen) const {
+  using nic::Obstacle;
+  Obstacle obstacle = Obstacle::kUnmapped;
   bool file_backed = false;
   maps_.for_each(pages, [&](const os::Area& area) {
+    if (!area.range.contains(pages.begin)) return false;
     pages.end = std::min(pages.end, area.range.end);
     file_backed = area.file != os::FileId{};
-    safe = area.range.contains(pages.begin) && is_ordinary(area, file_id_) &&
-           !holds_a_stack(pages, area.range, frozen);
+    obstacle =
+        holds_a_stack(pages, area.range, frozen) ? Obstacle::kStack : obstacle_in(area, file_id_);
     return false;
   });
-  if (!frozen || !safe || is_locked(pages) || file_size_is_limited() || pages_are_held()) {
-    return std::nullopt;
-  }
+  if (obstacle != Obstacle::kNone) return obstacle;
+  if (!frozen) return Obstacle::kNoPtrace;
+  if (is_locked(pages)) return Obstacle::kLocked;
+  if (file_size_is_limited()) return Obstacle::kFileSizeLimit;
+  if (pages_are_held()) return Obstacle::kPagesHeld;
 
   const long place = sys(SYS_mmap, 0, pages.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (place < 0) return std::nullopt;
+  if (place < 0) return Obstacle::kNoMemory;
   const Extent extent{pages, static_cast<uint64_t>(place), file_backed};
   os::discard(file_, pages);
   if (copy_out(pages, file_backed) && swap_in(file_, extent)) return extent;
   sys(SYS_munmap, place, pages.size());
   os::discard(file_, pages);
-  return std::nullopt;
+  return Obstacle::kNoMemory;
 }
 
 void PageMover::for_each_mapped(const os::MemoryMap& maps, const Extent& extent,

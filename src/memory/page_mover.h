@@ -1,8 +1,9 @@
 #pragma once
 
-#include <optional>
+#include <variant>
 
 #include "memory/thread_freezer.h"
+#include "nic/contexts.h"
 #include "os/memory_map.h"
 
 namespace verbatim::memory {
@@ -43,7 +44,7 @@ class PageMover {
   bool pages_are_held() const;
 
   /// Moves as much from the start of `pages` as lies in one area, if that is safe.
-  std::optional<Extent> move_out(os::Range pages, const ThreadFreezer& frozen) const;
+  std::variant<Extent, nic::Obstacle> move_out(os::Range pages, const ThreadFreezer& frozen) const;
 
   /// Makes whatever is still mapped of an extent private again, and returns whether it has left the
   /// file. Unless this thread runs `alone`, it becomes a private mapping of the file instead.

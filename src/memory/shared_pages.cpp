@@ -8,6 +8,7 @@ namespace verbatim::memory {
 namespace {
 
 using nic::ContextId;
+using nic::Obstacle;
 using nic::Route;
 using os::Range;
 using namespace std::chrono_literals;
@@ -90,7 +91,7 @@ std::mutex& SharedPages::lock() { return process.agent; }
 
 SharedPages::Survey SharedPages::classify(const nic::MemoryContext& context) const {
   if ((context.access & IBV_ACCESS_ON_DEMAND) != 0 || context.length == 0) {
-    return {false, false, false};
+    return {context.length == 0 ? Obstacle::kEmpty : Obstacle::kOnDemand, false, false};
   }
   // Linux pins the pages for writing if a window may be bound to them, too.
   const bool writable = (context.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0;
@@ -98,7 +99,9 @@ SharedPages::Survey SharedPages::classify(const nic::MemoryContext& context) con
   Survey survey;
   survey.accessible = mover_.maps().covers(pages_of(context), [&](const os::Area& area) {
     const bool moved = mover_.is_moved(area);
-    survey.movable &= moved || is_ordinary(area, mover_.file_id());
+    if (!moved && survey.obstacle == Obstacle::kNone) {
+      survey.obstacle = obstacle_in(area, mover_.file_id());
+    }
     survey.all_moved &= moved;
     survey.main_stack &= is_main_stack(area);
     return (area.protection & needed) != 0;
@@ -118,11 +121,14 @@ void SharedPages::add(ContextId id, nic::MemoryContext context) {
     guard.unlock();
     refuse_range();
   }
+  context.obstacle = survey.obstacle;
+  if (retired_.overlaps(pages)) context.obstacle = Obstacle::kRetired;
+  if (choice_ == RouteChoice::kKernel) context.obstacle = Obstacle::kChoice;
   State state = State::kUnmovable;
   if (survey.all_moved && extents_.first_gap(pages).empty()) {
     state = State::kShared;
     context.route = Route::kShared;
-  } else if (survey.movable && choice_ != RouteChoice::kKernel && !retired_.overlaps(pages)) {
+  } else if (context.obstacle == Obstacle::kNone) {
     state = State::kMovable;
   } else if ((context.access & IBV_ACCESS_ON_DEMAND) != 0) {
     context.route = Route::kOnDemand;
@@ -212,23 +218,31 @@ SharedPages::Outcome SharedPages::move_region(ContextId id) {
   if (found == registrations_.end() || found->second.state != State::kMovable) {
     return Outcome::kDone;
   }
-  const Range own = found->second.pages;
-  if (extents_.size() >= kMaxExtents && !extents_.first_gap(own).empty()) return Outcome::kLater;
+  const Attempt attempt = try_to_move(id, found->second);
+  memory_.memory_context(id).obstacle = attempt.obstacle;
+  return attempt.outcome;
+}
+
+SharedPages::Attempt SharedPages::try_to_move(ContextId id, const Registration& region) {
+  const Range own = region.pages;
+  if (extents_.size() >= kMaxExtents && !extents_.first_gap(own).empty()) {
+    return {Outcome::kLater, Obstacle::kTooManyRuns};
+  }
   if (os::Clock::now() < next_freeze_ && ThreadFreezer::needs_tracer(agent_)) {
-    return Outcome::kCannotFreeze;
+    return {Outcome::kCannotFreeze, Obstacle::kNoPtrace};
   }
   // A neighbour that cannot move must not hold this region back.
   for (const Range pages : {with_small_neighbours(own), own}) {
-    if (!drop_replaced(pages)) return Outcome::kUnsafe;
-    Outcome outcome = Outcome::kDone;
-    for (Range gap; outcome == Outcome::kDone && !(gap = extents_.first_gap(pages)).empty();) {
-      outcome = move_first_of({gap.begin, std::min(gap.end, gap.begin + kStepBytes)});
+    if (!drop_replaced(pages)) return {Outcome::kUnsafe, Obstacle::kPagesHeld};
+    Attempt last = Outcome::kDone;
+    for (Range gap; last.outcome == Outcome::kDone && !(gap = extents_.first_gap(pages)).empty();) {
+      last = move_first_of({gap.begin, std::min(gap.end, gap.begin + kStepBytes)});
     }
-    if (outcome == Outcome::kCannotFreeze || outcome == Outcome::kLater) return outcome;
+    if (last.outcome == Outcome::kCannotFreeze || last.outcome == Outcome::kLater) return last;
     if (extents_.first_gap(own).empty()) break;
-    if (pages == own) return Outcome::kUnsafe;
+    if (pages == own) return last;
   }
-  if (found->second.state == State::kMovable) {
+  if (region.state == State::kMovable) {
     // Its pages had all moved already, with other regions.
     const nic::Clear clear(memory_.coherence, {&id, 1}, os::Clock::now() + 20ms);
     if (!clear) return Outcome::kLater;
@@ -237,9 +251,9 @@ SharedPages::Outcome SharedPages::move_region(ContextId id) {
   return Outcome::kDone;
 }
 
-SharedPages::Outcome SharedPages::move_first_of(Range pages) {
-  if (extents_.size() >= kMaxExtents) return Outcome::kLater;
-  if (retired_.overlaps(pages)) return Outcome::kUnsafe;
+SharedPages::Attempt SharedPages::move_first_of(Range pages) {
+  if (extents_.size() >= kMaxExtents) return {Outcome::kLater, Obstacle::kTooManyRuns};
+  if (retired_.overlaps(pages)) return {Outcome::kUnsafe, Obstacle::kRetired};
   // A slow-route write during the move would be lost, whichever region it came through.
   const Ids regions = regions_over(pages);
   const nic::Clear clear(memory_.coherence, regions, os::Clock::now() + 20ms);
@@ -249,13 +263,14 @@ SharedPages::Outcome SharedPages::move_first_of(Range pages) {
     const Standstill still = stand_still(Standstill::Purpose::kMoveOut);
     if (!still.frozen()) {
       next_freeze_ = os::Clock::now() + 1s;
-      return Outcome::kCannotFreeze;
+      return {Outcome::kCannotFreeze, Obstacle::kNoPtrace};
     }
     if (process.calls_in_progress != 0 || !still.excludes_other_processes()) {
       return Outcome::kLater;
     }
-    extent = mover_.move_out(pages, still.frozen());
-    if (!extent) return Outcome::kUnsafe;
+    const auto moved = mover_.move_out(pages, still.frozen());
+    if (const auto* obstacle = std::get_if<Obstacle>(&moved)) return {Outcome::kUnsafe, *obstacle};
+    extent = std::get<Extent>(moved);
     process.moved_begin = 0;
     process.moved_end = os::kAllAddresses.end;
   }
@@ -354,6 +369,7 @@ SharedPages::Ids SharedPages::regions_over(Range pages) {
 void SharedPages::set_route(ContextId id, State state) {
   registrations_[id].state = state;
   memory_.memory_context(id).route = state == State::kShared ? Route::kShared : Route::kKernel;
+  memory_.memory_context(id).obstacle = Obstacle::kNone;
   memory_.coherence.guard(id).live = 0;
 }
 

@@ -53,7 +53,7 @@ class SharedPages {
   using Ranges = std::pmr::vector<os::Range>;
 
   struct Survey {
-    bool movable = true;
+    nic::Obstacle obstacle = nic::Obstacle::kNone;
     bool all_moved = true;
     bool main_stack = true;
     bool accessible = true;
@@ -61,8 +61,16 @@ class SharedPages {
   Survey classify(const nic::MemoryContext& context) const;
 
   enum class Outcome : uint8_t { kDone, kUnsafe, kCannotFreeze, kLater };
+  struct Attempt {
+    Attempt(Outcome how, nic::Obstacle why = {}) : outcome(how), obstacle(why) {}
+
+    Outcome outcome;
+    nic::Obstacle obstacle;
+  };
+  /// Leaves word of any obstacle in the region's context.
   Outcome move_region(nic::ContextId id);
-  Outcome move_first_of(os::Range pages);
+  Attempt try_to_move(nic::ContextId id, const Registration& region);
+  Attempt move_first_of(os::Range pages);
   os::Range with_small_neighbours(os::Range pages);
   bool is_all_moved(os::Range pages) const;
 

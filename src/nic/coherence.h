@@ -68,12 +68,15 @@ struct alignas(2 * os::kLineBytes) Reader {
 struct Coherence {
   static constexpr uint32_t kContexts = (1U << 21) + (1U << 22);
   static constexpr uint32_t kMaxReaders = 1U << 16;
+  static constexpr uint32_t kBlockContexts = os::kPageBytes / sizeof(Guard);
 
   /// Set where membarrier is missing. Readers then pay for the fence, instead of writers.
   bool readers_fence;
   std::atomic<uint32_t> readers_in_use;
   /// Versions come from one counter, so a place's next owner cannot repeat a cached one.
   alignas(os::kLineBytes) std::atomic<uint32_t> last_version;
+  /// How many Clears each block of contexts has had under its present owner.
+  std::array<std::atomic<uint64_t>, kContexts / kBlockContexts> clears;
   std::array<Reader, kMaxReaders> reader_table;
   alignas(os::kPageBytes) std::array<Guard, kContexts> guards;
 
@@ -193,6 +196,7 @@ class Clear {
     for (const ContextId id : ids_.first(marked_)) {
       std::atomic<uint32_t>& version = coherence_.guard(id).version;
       version = succeeded_ ? coherence_.new_version() : version & ~Guard::kHeld;
+      if (succeeded_) ++coherence_.clears[raw(id) / Coherence::kBlockContexts];
     }
   }
 

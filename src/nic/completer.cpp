@@ -31,10 +31,17 @@ void deliver_event(Nic& nic, QpCq cq, uint32_t token) {
   }
 }
 
+[[gnu::noinline, gnu::cold]] void count_error(Nic& nic, const QpContext& qp, bool send,
+                                              uint8_t status) {
+  fabric::UsageCounters& usage = nic.usage_of(qp);
+  ++(send ? usage.send_errors : usage.receive_errors)[status];
+}
+
 [[gnu::noinline, gnu::cold]] void report_overrun(Pipeline& pipeline, QpCq cq) {
   if (cq.place.ignore_overrun) return;
   const QpContext& qp = cq.qp.context;
   trace::emit(trace::CqOverrun{qp.number, traced(cq.place.subject)});
+  ++pipeline.nic.usage_of(qp).cq_overruns;
   explain(pipeline.nic, qp,
           {.outcome = Mishap::kCompletionLost,
            .cause = cause::Overrun{cq.ring.capacity(), &cq.place == &qp.receive_cq}});

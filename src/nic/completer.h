@@ -22,6 +22,7 @@ void notify(Nic& nic, QpCq cq, bool solicited);
 /// Writes the channel event that `token` stands for.
 void deliver_event(Nic& nic, QpCq cq, uint32_t token);
 void report_overrun(Pipeline& pipeline, QpCq cq);
+void count_error(Nic& nic, const QpContext& qp, bool send, uint8_t status);
 
 template <class Lane>
 void complete(Lane& pipeline, QpCq cq, Completion completion, bool solicited = false) {
@@ -29,6 +30,11 @@ void complete(Lane& pipeline, QpCq cq, Completion completion, bool solicited = f
   if constexpr (!Lane::kExpress) {
     trace::emit(trace::Completed{cq.qp.context.number, completion.slot,
                                  completion.kind != Completion::kSend, completion.status});
+  }
+  // The status is a constant wherever this is inlined for a success.
+  if (completion.status != IBV_WC_SUCCESS) {
+    count_error(pipeline.nic, cq.qp.context, completion.kind == Completion::kSend,
+                completion.status);
   }
   if (UNLIKELY(cq.ring.header().overrun.load(std::memory_order_relaxed) ||
                !cq.ring.push(completion))) {

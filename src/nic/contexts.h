@@ -98,6 +98,27 @@ enum class Route : uint8_t {
 /// How a context's access flags hold IBV_ACCESS_RELAXED_ORDERING.
 inline constexpr uint16_t kAccessRelaxed = 1U << 15;
 
+/// What keeps a region's pages from moving to where peers can map them.
+enum class Obstacle : uint8_t {
+  kNone,
+  kChoice,
+  kOnDemand,
+  kEmpty,
+  kStack,
+  kSharedMapping,
+  kProtection,
+  kDevice,
+  kHugePages,
+  kLocked,
+  kUnmapped,
+  kRetired,
+  kPagesHeld,
+  kFileSizeLimit,
+  kNoPtrace,
+  kTooManyRuns,
+  kNoMemory,
+};
+
 /// MPT and MTT. They are one record under one version, so they can never be mismatched.
 ///
 /// The guard's live word is, for a region, the time spent on its slow route, and for a window the
@@ -119,6 +140,7 @@ struct MemoryContext {
   fabric::ProcessId owner;
   uint32_t share_after;  ///< Slow-route microseconds after which to ask for a move. Zero: never.
   QpNumber bound_qp;     ///< For a type 2 window.
+  Obstacle obstacle;     ///< Only for people to read, so it changes without a Clear.
 
   bool covers(uint64_t address, uint64_t bytes) const {
     // An address below the start wraps around, far beyond any length.

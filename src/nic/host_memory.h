@@ -47,7 +47,7 @@ class KeyCodec {
 /// Everything that a fabric's processes share, in one sparse file that the broker creates.
 struct HostMemory {
   /// Contexts are owned in blocks, each with whole pages of guards and of contexts.
-  static constexpr uint32_t kBlockContexts = os::kPageBytes / sizeof(Guard);
+  static constexpr uint32_t kBlockContexts = Coherence::kBlockContexts;
   static constexpr uint32_t kBlocks = Coherence::kContexts / kBlockContexts;
 
   KeyCodec keys;
@@ -82,14 +82,36 @@ struct HostMemory {
   /// Visits the places for QPs that a process has, or with zero that any has, in use or not.
   template <class Visitor>
   void for_each_qp_place(fabric::ProcessId process, Visitor visit) {
-    for (uint32_t block = 0; block < kQpContexts / kBlockContexts; ++block) {
-      const fabric::ProcessId owner = block_owners[block];
-      if (owner == fabric::ProcessId{} || (process != fabric::ProcessId{} && owner != process))
+    for_each_place(0, kQpContexts, process, visit);
+  }
+  template <class Visitor>
+  void for_each_memory_place(Visitor visit) {
+    for_each_place(kQpContexts, Coherence::kContexts, {}, visit);
+  }
+  template <class Visitor>
+  void for_each_place(uint32_t begin, uint32_t end, fabric::ProcessId process, Visitor visit) {
+    for (uint32_t first = begin; first < end; first += kBlockContexts) {
+      const fabric::ProcessId owner = block_owners[first / kBlockContexts];
+      if (owner == fabric::ProcessId{} || (process != fabric::ProcessId{} && owner != process)) {
         continue;
-      for (uint32_t index = 0; index < kBlockContexts; ++index) {
-        if (block + index != 0) visit(ContextId{block * kBlockContexts + index});
+      }
+      for (uint32_t index = std::max(first, 1U); index < first + kBlockContexts; ++index) {
+        visit(ContextId{index});
       }
     }
+  }
+
+  /// Moves what a flow has counted into the counters of its ports and of its owner.
+  void fold(fabric::Flow& flow, fabric::ProcessId owner) {
+    const fabric::Flow::Totals claimed = flow.fold(subnet);
+    if (claimed.messages != 0) processes[owner].usage.messages += claimed.messages;
+    if (claimed.bytes != 0) processes[owner].usage.bytes += claimed.bytes;
+  }
+
+  /// For a thread that has ended.
+  void remove_reader(Reader& reader) {
+    processes[reader.owner].usage.lookups += reader.lookups.exchange(0);
+    reader.owner = {};
   }
 
   /// Adds to the journal, if a log is kept of the process that it happened to, or of `other`.

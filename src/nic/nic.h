@@ -27,6 +27,7 @@ class Nic {
   ContextCache<QpView> qps;
   ContextCache<Region> regions;
 
+  fabric::UsageCounters& usage_of(const QpContext& qp) { return memory.processes[qp.owner].usage; }
   void raise(const QpContext& qp, ibv_event_type type, Subject subject);
   void ask_agent(fabric::ProcessId process, AgentTask task, uint32_t subject);
   /// Has the broker look after a QP, unless it does already.

@@ -33,6 +33,8 @@ struct Mailbox {
 struct ReceiveState {
   std::atomic<Psn> psn;
   std::atomic<bool> established;
+  /// It has executed a message, which is only ever after it was established or left RTR.
+  std::atomic<bool> reached;
   /// In the error state: everyone who saw the QP working has left it.
   std::atomic<bool> quiet;
   std::atomic<bool> last_wqe_reported;

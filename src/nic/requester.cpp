@@ -78,6 +78,7 @@ bool goes_unnoticed(Pipeline& pipeline, const QpView& qp, const WorkRequest& req
   }
   // The packets were sent, and the sender never learns that they were lost.
   qp.block->send.psn = qp.block->send.psn.load() + packets_of(qp.context, request);
+  ++pipeline.nic.usage_of(qp.context).dropped;
   explain_drop(pipeline, qp.context, request, destination_of(qp.context, request));
   return true;
 }

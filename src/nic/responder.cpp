@@ -18,6 +18,10 @@ ibv_event_type event_for(Verdict refusal) {
   }
 }
 
+[[gnu::noinline]] void count_reached(Nic& nic, const QpView& qp) {
+  if (!qp.block->receive.reached.exchange(true)) ++nic.usage_of(qp.context).qps_reached;
+}
+
 [[gnu::noinline, gnu::cold]] Verdict ignore(Pipeline& pipeline, const QpView& qp,
                                             const Message& message) {
   pipeline.notes.cause = diagnose_silence(pipeline.nic, qp, message);

@@ -42,6 +42,7 @@ Pinned<QpView> find_xrc_srq(Lane& pipeline, const QpContext& qp, QpNumber number
 }
 
 void announce_connection(Nic& nic, const QpView& qp);
+void count_reached(Nic& nic, const QpView& qp);
 /// An unreliable QP drops a bad request. A reliable one answers with a NAK and stops.
 Response refuse(Pipeline& pipeline, const QpView& qp, const QpView* queue, const Message& message,
                 Verdict verdict);
@@ -54,9 +55,10 @@ Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
   if (UNLIKELY(!admits(pipeline, qp, message))) {
     return pipeline.detour([&](Pipeline& full) { return ignore(full, qp, message); });
   }
-  if (UNLIKELY(qp.state() == IBV_QPS_RTR && !qp.block->receive.established)) {
+  const bool first = !qp.block->receive.reached.load(std::memory_order_relaxed);
+  if (UNLIKELY(first)) {
     if constexpr (Lane::kExpress) return Verdict::kBusy;
-    announce_connection(pipeline.nic, qp);
+    if (qp.state() == IBV_QPS_RTR) announce_connection(pipeline.nic, qp);
   }
   Pinned<QpView> queue{&qp};
   Verdict verdict = Verdict::kDone;
@@ -69,6 +71,7 @@ Response respond(Lane& pipeline, const QpView& qp, const Message& message) {
     return pipeline.detour(
         [&](Pipeline& full) { return refuse(full, qp, queue.value, message, verdict); });
   }
+  if (UNLIKELY(first)) count_reached(pipeline.nic, qp);
   if (!is_datagram(qp.context.transport, Lane::opcode(message.request))) {
     qp.block->receive.psn.store(message.psn + message.packets, std::memory_order_relaxed);
   }

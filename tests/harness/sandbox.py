@@ -18,12 +18,20 @@ NOBODY = 65534
 class Installation(contextlib.AbstractContextManager["Installation"]):
     """A copy of the product that every user can read, which the checkout may not be."""
 
-    def __init__(self, build: Path) -> None:
+    def __init__(self, build: Path, library: str = "lib/libverbatim.so") -> None:
         self._build = build
         self.folder = Path(tempfile.mkdtemp(prefix="verbatim-copy-"))
         self.folder.chmod(0o755)
         self.command = self.file("bin/verbatim")
-        self.library = self.file("lib/libverbatim.so")
+        self.library = self.file(library)
+
+    @classmethod
+    def moved_from(cls, prefix: Path) -> "Installation":
+        """Takes the place of a tree that has been installed."""
+        moved = cls(prefix, "lib/verbatim/libverbatim.so")
+        shutil.copytree(prefix, moved.folder, dirs_exist_ok=True)
+        shutil.rmtree(prefix)
+        return moved
 
     def file(self, name: str) -> Path:
         """The copy of a file or folder of the build, made on first use."""

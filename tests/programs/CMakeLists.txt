@@ -8,6 +8,13 @@ target_link_libraries(idle PRIVATE ibverbs)
 add_executable(await_listener clients/await_listener.cpp)
 target_link_libraries(await_listener PRIVATE rdmacm)
 
+add_executable(static_launcher clients/launcher.cpp)
+target_link_options(static_launcher PRIVATE -static)
+add_executable(static_pie_launcher clients/launcher.cpp)
+target_link_options(static_pie_launcher PRIVATE -static-pie)
+
+add_verbs_program(scene clients/scene.cpp)
+
 add_library(fast_clock MODULE clients/fast_clock.cpp)
 
 add_executable(loader clients/loader.cpp)

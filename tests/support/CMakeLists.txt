@@ -4,6 +4,8 @@ target_compile_definitions(test_support PRIVATE VERBATIM_BINARY="${PROJECT_BINAR
 target_compile_options(test_support PUBLIC -O0)
 target_link_libraries(test_support PUBLIC GTest::gtest ibverbs)
 set_target_properties(test_support PROPERTIES UNITY_BUILD ON)
+# So that a program may bring its own.
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # add_verbs_program(<target> <source>...)
 # A GoogleTest program that is linked with the stock libibverbs, as a user's would be.

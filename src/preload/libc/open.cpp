@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include "preload/libc/counters.h"
 #include "preload/libc/device_nodes.h"
 #include "preload/libc/host_paths.h"
 #include "preload/libc/wrapper.h"
@@ -12,6 +13,7 @@ namespace {
 /// All forms meet here. `open_file` is the one that the program called.
 template <class Open>
 int open_path(const char* path, int flags, Open open_file) {
+  refresh_if_counter(path);
   if (!is_host_path(path)) return open_file(path);
   const std::optional<int> device = open_device_node(path, flags);
   return device ? *device : call_with_host_path(path, open_file);

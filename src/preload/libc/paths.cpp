@@ -5,6 +5,7 @@
 #include <glob.h>
 #include <sys/stat.h>
 
+#include "preload/libc/counters.h"
 #include "preload/libc/host_paths.h"
 #include "preload/libc/wrapper.h"
 
@@ -20,10 +21,20 @@ namespace verbatim::preload {
   VERBATIM_REDIRECT(Result, name, parameters, arguments)               \
   VERBATIM_REDIRECT(Result, name##64, parameters, arguments)
 
+#define VERBATIM_REDIRECT_STREAM(name, parameters, arguments)                              \
+  VERBATIM_WRAPPER(void*, name, parameters) {                                              \
+    refresh_if_counter(path);                                                              \
+    using Hidden = Next<#name, void * parameters>;                                         \
+    return redirect(path, [=](const char* path) { return Hidden::function() arguments; }); \
+  }
+
 // clang-format off
-VERBATIM_REDIRECT_WITH_64(void*, fopen, (const char* path, const char* mode), (path, mode))
-VERBATIM_REDIRECT_WITH_64(void*, freopen, (const char* path, const char* mode, void* stream),
-                          (path, mode, stream))
+VERBATIM_REDIRECT_STREAM(fopen, (const char* path, const char* mode), (path, mode))
+VERBATIM_REDIRECT_STREAM(fopen64, (const char* path, const char* mode), (path, mode))
+VERBATIM_REDIRECT_STREAM(freopen, (const char* path, const char* mode, void* stream),
+                         (path, mode, stream))
+VERBATIM_REDIRECT_STREAM(freopen64, (const char* path, const char* mode, void* stream),
+                         (path, mode, stream))
 
 VERBATIM_REDIRECT(int, chdir, (const char* path), (path))
 VERBATIM_REDIRECT(void*, opendir, (const char* path), (path))

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace verbatim::cli {
+
+/// `verbatim status`: shows what is on a running fabric.
+void add_status_command(CommandLine& line);
+
+}  // namespace verbatim::cli

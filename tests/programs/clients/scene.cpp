@@ -1,0 +1,146 @@
+// Sets up the scene that its argument names, prints "ready", and waits for its input to end. It
+// tidies nothing up, so that what it leaves is as a killed program's.
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <list>
+#include <map>
+#include <string>
+#include <thread>
+
+#include "support/queue_pair.h"
+
+namespace verbatim::test {
+namespace {
+
+void say(const std::string& line) {
+  std::puts(line.c_str());
+  std::fflush(stdout);
+}
+
+[[noreturn]] void stay() {
+  say("ready");
+  while (std::getchar() != EOF) continue;
+  _exit(EXIT_SUCCESS);
+}
+
+void expect(ibv_wc_status status, ibv_wc_status wanted) {
+  if (status != wanted) throw std::runtime_error(ibv_wc_status_str(status));
+}
+
+void write_some(const Pair& pair, int count) {
+  for (int i = 0; i < count; ++i) {
+    expect(pair.a.run(Work::write(pair.a.memory.sge(0, 100), pair.b.memory.remote())),
+           IBV_WC_SUCCESS);
+  }
+}
+
+void quiet(const Device& device) {
+  const Pair pair(device);
+  stay();
+}
+
+/// 1,000 Writes of 100 bytes: from a QP that has gone, before a reset, and by a thread that has.
+void writes(const Device& device) {
+  write_some(Pair(device), 100);
+  const Pair pair(device);
+  write_some(pair, 200);
+  pair.reconnect();
+  std::thread([&] { write_some(pair, 700); }).join();
+  say(std::to_string(pair.a.qp->qp_num) + " " + std::to_string(pair.b.qp->qp_num));
+  stay();
+}
+
+void refused(const Device& device) {
+  const Pair pair(device);
+  post_receive(pair.b.qp, pair.b.memory.sge(0, 8));
+  const Work past_the_end =
+      Work::write(pair.a.memory.sge(0, 8), pair.b.memory.remote(pair.b.memory.size()));
+  expect(pair.a.run(past_the_end), IBV_WC_REM_ACCESS_ERR);
+  for (int i = 0; i < 2; ++i) expect(pair.a.run(past_the_end), IBV_WC_WR_FLUSH_ERR);
+  expect(await_completion(pair.b.receive_cq).status, IBV_WC_WR_FLUSH_ERR);
+  stay();
+}
+
+void dropped(const Device& device) {
+  const Pair pair(device, {.type = IBV_QPT_UC});
+  expect(pair.a.run(Work::send(pair.a.memory.sge(0, 8))), IBV_WC_SUCCESS);
+  stay();
+}
+
+void stuck(const Device& device) {
+  const Pair pair(device);
+  for (int i = 0; i < 3; ++i) Work::send(pair.a.memory.sge(0, 8)).post(pair.a.qp);
+  stay();
+}
+
+/// Prints each region's rkey, with the reason that it should have.
+void routes(const Device& device) {
+  std::list<Owned<ibv_mr>> regions;
+  const auto add = [&](const char* reason, void* address, unsigned access = kFullAccess) {
+    regions.push_back(own(ibv_reg_mr(device.pd, address, kPage, access)));
+    say(std::to_string(regions.back()->rkey) + " " + reason);
+  };
+  const auto map = [](int protection, int flags) {
+    return mmap(nullptr, kPage, protection, flags | MAP_ANONYMOUS, -1, 0);
+  };
+  std::array<char, kPage> on_stack{};
+  add("None", map(PROT_READ | PROT_WRITE, MAP_PRIVATE));
+  add("stack", on_stack.data());
+  add("shared_mapping", map(PROT_READ | PROT_WRITE, MAP_SHARED));
+  add("protection", map(PROT_READ, MAP_PRIVATE), 0);
+  add("on_demand", map(PROT_READ | PROT_WRITE, MAP_PRIVATE), kFullAccess | IBV_ACCESS_ON_DEMAND);
+  add("locked", map(PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_LOCKED));
+  const Pair moves_them(device);
+
+  const rlimit limit{1U << 30, 1U << 30};
+  must(setrlimit(RLIMIT_FSIZE, &limit));
+  add("file_size_limit", map(PROT_READ | PROT_WRITE, MAP_PRIVATE));
+  moves_them.reconnect();
+  add("not_yet", map(PROT_READ | PROT_WRITE, MAP_PRIVATE));
+  stay();
+}
+
+/// 16,384 QPs, of which two have failed, and 100,000 regions.
+void crowd(const Device& device) {
+  const Pair pair(device);
+  const Owned<ibv_cq> cq = device.create_cq();
+  std::list<Owned<ibv_qp>> qps;
+  while (qps.size() < 16'382) {
+    ibv_qp_init_attr wanted{nullptr, cq, cq, nullptr, {1, 1, 1, 1, 0}, IBV_QPT_RC};
+    qps.push_back(own(ibv_create_qp(device.pd, &wanted)));
+    bring_up(qps.back(), attributes_for(device, {device.address(), qps.back()->qp_num}));
+  }
+  must(try_move(qps.back(), IBV_QPS_ERR));
+  must(try_move(pair.b.qp, IBV_QPS_ERR));
+  std::list<Owned<ibv_mr>> regions;
+  while (regions.size() < 99'998) {
+    regions.push_back(own(ibv_reg_mr(device.pd, pair.a.memory.data(), 64, kFullAccess)));
+  }
+  stay();
+}
+
+/// Makes, uses and destroys objects, for as long as a test could need.
+void churn(const Device& device) {
+  say("ready");
+  for (int round = 0; round < 1'000'000; ++round) write_some(Pair(device), 10);
+}
+
+}  // namespace
+}  // namespace verbatim::test
+
+int main(int argc, char** argv) {
+  using namespace verbatim::test;
+  const std::map<std::string, void (*)(const Device&)> scenes{
+      {"quiet", quiet}, {"writes", writes}, {"refused", refused}, {"dropped", dropped},
+      {"stuck", stuck}, {"routes", routes}, {"crowd", crowd},     {"churn", churn}};
+  try {
+    scenes.at(argc == 2 ? argv[1] : "")(Device());
+  } catch (const std::exception& error) {
+    say(error.what());
+    return EXIT_FAILURE;
+  }
+}
