@@ -1,0 +1,9 @@
+file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)
+add_executable(corpus support/program.cpp support/verbs.cpp ${programs})
+target_include_directories(corpus PRIVATE .)
+target_compile_options(corpus PRIVATE -O0 -g1)
+target_link_libraries(corpus PRIVATE ibverbs ibumad)
+# One library fewer for each of some hundred runs to load.
+target_link_options(corpus PRIVATE -static-libstdc++ -static-libgcc)
+set_target_properties(corpus PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/clients)
