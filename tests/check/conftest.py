@@ -1,5 +1,13 @@
 """Run these with `/usr/bin/python3 -m pytest tests/check`, after building."""
 
-from programs.conftest import fabric, installation, pytest_addoption, sandbox
+import pytest
 
-__all__ = ["fabric", "installation", "pytest_addoption", "sandbox"]
+from checking import CheckedFabric
+from programs.conftest import installation, pytest_addoption, sandbox
+
+__all__ = ["installation", "pytest_addoption", "sandbox"]
+
+
+@pytest.fixture
+def checked(sandbox):
+    return CheckedFabric(sandbox, ())

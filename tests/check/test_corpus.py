@@ -1,0 +1,38 @@
+"""Every wrong form is reported at its marked line, and no right form is reported at all."""
+
+from pathlib import Path
+
+import pytest
+
+import corpus
+from checking import ERRORS_FOUND, describe
+from harness.process import finish_all
+
+
+def is_the_marked_one(finding, program):
+    lines = [frame["line"] for frame in finding["stacks"][0]["frames"]
+             if Path(frame.get("file") or "").name == program.file]
+    return ((finding["rule"], finding["severity"]) == (program.rule, program.severity)
+            and not program.lines.isdisjoint(lines))
+
+
+@pytest.mark.parametrize("program", corpus.PROGRAMS, ids=lambda program: program.name)
+def test_wrong_form(checked, program):
+    results = [process.finish(check=False) for process in corpus.start(checked, "wrong", [program])]
+    findings = sum(checked.findings(), [])
+    story = "\n".join([*map(str, results), describe(findings)])
+    assert any(is_the_marked_one(finding, program) for finding in findings), story
+    assert {finding["rule"] for finding in findings} == {program.rule}, story
+    statuses = [result.status for result in results]
+    assert (ERRORS_FOUND in statuses) == (program.severity == "error"), story
+
+
+@pytest.mark.parametrize("on_hosts", [False, True], ids=["one host", "two hosts"])
+def test_right_forms(checked, on_hosts):
+    programs = [program for program in corpus.PROGRAMS if program.on_hosts == on_hosts]
+    processes = corpus.start(checked, "right", programs)
+    for process in processes:
+        process.finish(check=False)
+    findings = sum(checked.findings(), [])
+    assert not findings, describe(findings)
+    finish_all(*processes)
