@@ -118,8 +118,8 @@ struct PostRefused {
 };
 
 /// The responder has accepted a request, and is about to touch memory. A QP's requests arrive in
-/// the order in which they are executed, and a multicast one arrives at each member. An atomic that
-/// has to wait its turn may arrive twice. The thread that writes this acts for the NIC: its own
+/// the order in which they are executed, and a multicast one arrives at each member. One that then
+/// has to wait for a context arrives again. The thread that writes this acts for the NIC: its own
 /// past has no bearing on the request.
 struct Arrived {
   /// Of a Write, a Read or an atomic, in the responder's process.

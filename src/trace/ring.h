@@ -182,7 +182,7 @@ class RingWriter {
 
 /// What the library asks of the CPU observer, as Valgrind's client requests.
 enum class Request : uint32_t {
-  /// With the stream's path, and an address in the library's code. Answers 1 if the observer writes
+  /// With the stream's path. Answers 1 if the observer writes
   /// to that stream. The library's records then go through it, in order with its own.
   kGreet = 'V' << 24 | 'B' << 16,
   kAppend,        ///< With an Appendix.

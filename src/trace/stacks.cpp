@@ -10,7 +10,10 @@ namespace {
 /// Recursion can make stacks without end. Past this many, new ones keep only their first frame.
 constexpr size_t kMaxWholeStacks = 100'000;
 
-bool is_ours(const Frame& frame) { return frame.file.ends_with("/libverbatim.so"); }
+bool is_ours(const Frame& frame) {
+  return frame.file.ends_with("/libverbatim.so") ||
+         frame.file.ends_with("/vgpreload_verbatim-amd64-linux.so");
+}
 
 }  // namespace
 

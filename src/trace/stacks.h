@@ -19,7 +19,7 @@ struct Frame {
 /// Keeps each different stack once, so that equal stacks have equal ids in any process.
 class Stacks {
  public:
-  /// Innermost first. Those of Verbatim's own library, and what they called, are dropped.
+  /// Innermost first. Those of Verbatim's own libraries, and what they called, are dropped.
   StackId add(std::vector<Frame> frames);
   std::span<const Frame> operator[](StackId id) const;
 

@@ -122,7 +122,7 @@ bool map_stream(Attachment& attachment, const std::string& path) {
 void attach(const fabric::Location& location) {
   Attachment& attachment = Attachment::instance();
   const std::string path = location.events();
-  attachment.through_observer = ask_observer(Request::kGreet, path.c_str(), &attach) == 1;
+  attachment.through_observer = ask_observer(Request::kGreet, path.c_str()) == 1;
   detail::active = attachment.through_observer || map_stream(attachment, path);
 }
 

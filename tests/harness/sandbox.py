@@ -24,6 +24,7 @@ class Installation(contextlib.AbstractContextManager["Installation"]):
         self.folder.chmod(0o755)
         self.command = self.file("bin/verbatim")
         self.library = self.file(library)
+        self.observer = self.file("libexec/verbatim") / "observe"
 
     @classmethod
     def moved_from(cls, prefix: Path) -> "Installation":

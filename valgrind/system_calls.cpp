@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "system_calls.h"
+
+#include "channels.h"
+#include "mappings.h"
+#include "pages.h"
+#include "threads.h"
+
+/// Valgrind gives tools no public way to leave one child alone.
+extern "C" Bool VG_(clo_trace_children);
+
+namespace verbatim::observer {
+namespace {
+
+using trace::Accessed;
+using trace::SyncKey;
+
+/// The call that a thread is in.
+struct Call {
+  bool is_programs;
+  UInt number;
+  std::optional<SyncKey> releases;
+  std::optional<SyncKey> acquires;
+};
+Call* calls;
+
+bool is_one_of(UInt number, std::initializer_list<UInt> numbers) {
+  for (const UInt other : numbers) {
+    if (other == number) return true;
+  }
+  return false;
+}
+
+void release(Slot thread, std::optional<SyncKey> key) {
+  if (key) timeline_of(thread).write(trace::Released{*key});
+}
+
+void acquire(Slot thread, std::optional<SyncKey> key) {
+  if (key) timeline_of(thread).write(trace::Acquired{*key});
+}
+
+Call classify(UInt number, const UWord* arguments) {
+  const auto call = [=](std::optional<SyncKey> releases, std::optional<SyncKey> acquires) {
+    return Call{true, number, releases, acquires};
+  };
+  const auto opens = [&](UWord path, UWord flags) {
+    const auto key = key_of_path(path);
+    return call((flags & VKI_O_CREAT) != 0 ? key : std::nullopt, key);
+  };
+  switch (number) {
+    case SYS_write:
+    case SYS_writev:
+    case SYS_pwrite64:
+    case SYS_pwritev:
+    case SYS_sendto:
+    case SYS_sendmsg:
+    case SYS_sendmmsg:
+    case SYS_sendfile:
+    case SYS_vmsplice: return call(key_of_descriptor(arguments[0]), {});
+    case SYS_read:
+    case SYS_readv:
+    case SYS_pread64:
+    case SYS_preadv:
+    case SYS_recvfrom:
+    case SYS_recvmsg:
+    case SYS_recvmmsg: return call({}, key_of_descriptor(arguments[0]));
+    case SYS_close:
+    case SYS_shutdown: return call(kHangUpKey, {});
+    case SYS_listen: return call(kConnectionKey, {});
+    case SYS_connect: return call(kConnectionKey, kConnectionKey);
+    case SYS_accept:
+    case SYS_accept4: return call({}, kConnectionKey);
+    case SYS_kill:
+    case SYS_tgkill:
+    case SYS_rt_sigqueueinfo:
+    case SYS_rt_tgsigqueueinfo: return call(kSignalKey, {});
+    case SYS_rt_sigtimedwait: return call({}, kSignalKey);
+    case SYS_fcntl:
+      if (arguments[1] != VKI_F_SETLK && arguments[1] != VKI_F_SETLKW) return call({}, {});
+      [[fallthrough]];
+    case SYS_flock:
+    case SYS_semop:
+    case SYS_semtimedop:
+    case SYS_msgsnd:
+    case SYS_msgrcv:
+    case SYS_mq_timedsend:
+    case SYS_mq_timedreceive: return call(kKernelObjectKey, kKernelObjectKey);
+    case SYS_open: return opens(arguments[0], arguments[1]);
+    case SYS_openat: return opens(arguments[1], arguments[2]);
+    case SYS_creat:
+    case SYS_mkdir: return opens(arguments[0], VKI_O_CREAT);
+    case SYS_rename:
+    case SYS_link:
+    case SYS_symlink: return opens(arguments[1], VKI_O_CREAT);
+    case SYS_renameat:
+    case SYS_renameat2: return opens(arguments[3], VKI_O_CREAT);
+    case SYS_access:
+    case SYS_stat: return opens(arguments[0], 0);
+    case SYS_faccessat:
+    case SYS_newfstatat:
+    case SYS_statx: return opens(arguments[1], 0);
+    default: return call({}, {});
+  }
+}
+
+/// Valgrind refuses to follow a program that changes its user, so that one runs by itself.
+void prepare_exec(Slot thread, UWord path) {
+  release_process(thread);
+  vg_stat file{};
+  const bool found = !sr_isError(VG_(stat)(reinterpret_cast<const char*>(path), &file));
+  VG_(clo_trace_children) = !found || (file.mode & (VKI_S_ISUID | VKI_S_ISGID)) == 0;
+}
+
+void before_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/) {
+  Call& call = calls[thread] = {};
+  const bool forks = number == SYS_fork || number == SYS_vfork ||
+                     (number == SYS_clone && (arguments[0] & VKI_CLONE_THREAD) == 0);
+  if (forks && has_device()) {
+    const Stack stack = Stack::of(thread);
+    const bool to_exec =
+        number == SYS_vfork || (number == SYS_clone && (arguments[0] & VKI_CLONE_VFORK) != 0);
+    timeline_of(thread).write(trace::Forking{to_exec}, &stack);
+  }
+  if (is_one_of(number, {SYS_execve, SYS_execveat}))
+    prepare_exec(thread, arguments[number == SYS_execve ? 0 : 1]);
+  if (is_in_library(VG_(get_IP)(thread))) return;
+  call = classify(number, arguments);
+  release(thread, call.releases);
+}
+
+/// A descriptor that is ready has been written to, whether or not the program goes on to read.
+void acquire_ready(Slot thread, std::span<const vki_pollfd> descriptors) {
+  for (const vki_pollfd& descriptor : descriptors) {
+    if ((descriptor.revents & VKI_POLLIN) != 0) acquire(thread, key_of_descriptor(descriptor.fd));
+  }
+}
+
+void after_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/, SysRes outcome) {
+  const Call call = std::exchange(calls[thread], {});
+  if (sr_isError(outcome)) return;
+  const uint64_t result = sr_Res(outcome);
+  note_mapping_call(number, arguments, result);
+  if (!call.is_programs) return;
+  acquire(thread, call.acquires);
+  if (result == 0 && is_one_of(number, {SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg})) {
+    acquire(thread, kHangUpKey);
+  } else if (result > 0 && is_one_of(number, {SYS_poll, SYS_ppoll})) {
+    acquire_ready(thread, {reinterpret_cast<const vki_pollfd*>(arguments[0]), arguments[1]});
+  } else if (result > 0 && number == SYS_wait4) {
+    acquire(thread, key_of_process(result));
+  } else if (number == SYS_waitid && arguments[2] != 0) {
+    const auto& child = *reinterpret_cast<const vki_siginfo_t*>(arguments[2]);
+    acquire(thread, key_of_process(child._sifields._sigchld._pid));
+  }
+}
+
+/// A call's accesses come after what it acquires and before what it releases.
+void note_access(CorePart part, Slot thread, Span bytes, Accessed::Type type) {
+  const Call& call = calls[thread];
+  // A futex's word is the program's own synchronisation, which has been seen already.
+  if (part != Vg_CoreSysCall || !call.is_programs || call.number == SYS_futex) return;
+  for_each_registered(bytes, [&](Span touched) {
+    if (type == Accessed::kStore) acquire(thread, call.acquires);
+    const Stack stack = Stack::of(thread);
+    timeline_of(thread).write(Accessed{touched.begin, touched.end - touched.begin, 1, 0, type},
+                              &stack);
+    release(thread, call.releases);
+  });
+}
+
+}  // namespace
+
+void start_system_calls() {
+  VG_(needs_syscall_wrapper)(before_call, after_call);
+  VG_(track_pre_mem_read)
+  ([](CorePart part, Slot thread, const HChar* /*what*/, Addr address, SizeT bytes) {
+    note_access(part, thread, {address, address + bytes}, Accessed::kLoad);
+  });
+  VG_(track_post_mem_write)
+  ([](CorePart part, Slot thread, Addr address, SizeT bytes) {
+    note_access(part, thread, {address, address + bytes}, Accessed::kStore);
+  });
+}
+
+void count_system_callers() { calls = new Call[VG_N_THREADS](); }
+
+}  // namespace verbatim::observer
+
+/// Valgrind's table entry for a system call: what runs before it and after it.
+struct CallHandlers {
+  void (*before)();
+  void (*after)();
+};
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
+extern "C" const CallHandlers* __real_vgModuleLocal_get_linux_syscall_entry(UInt number);
+
+/// Valgrind answers ENOSYS to calls that it does not know. These neither block nor map memory, so
+/// they can go straight to the kernel.
+extern "C" const CallHandlers* __wrap_vgModuleLocal_get_linux_syscall_entry(UInt number) {
+  static constexpr CallHandlers kPassOn{[] {}, nullptr};
+  const CallHandlers* known = __real_vgModuleLocal_get_linux_syscall_entry(number);
+  const bool harmless = verbatim::observer::is_one_of(
+      number, {SYS_pidfd_open, SYS_pidfd_getfd, SYS_pidfd_send_signal, SYS_mlock2, SYS_faccessat2});
+  return known == nullptr && harmless ? &kPassOn : known;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
