@@ -3,7 +3,7 @@
 PRODUCT := bin/verbatim lib/libverbatim.so
 PREFIX := /usr/local
 
-.PHONY: all install deb test-install demo test soak bench lint clean
+.PHONY: all install deb test-install demo test test-latest soak bench lint clean
 .NOTPARALLEL:
 
 all:
@@ -34,6 +34,12 @@ test:
 	cmake --preset test
 	cmake --build build
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
+
+test-latest:
+	scripts/install-packages build demo test
+	cmake --preset test
+	cmake --build build
+	scripts/test-latest
 
 soak:
 	scripts/install-packages build demo test

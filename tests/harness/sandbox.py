@@ -18,8 +18,14 @@ NOBODY = 65534
 class Installation(contextlib.AbstractContextManager["Installation"]):
     """A copy of the product that every user can read, which the checkout may not be."""
 
-    def __init__(self, build: Path, library: str = "lib/libverbatim.so") -> None:
+    def __init__(self, build: Path, library: str = "lib/libverbatim.so",
+                 stack: Path | None = None) -> None:
+        """The programs and libraries under `stack` take the place of the system's."""
         self._build = build
+        self.environment = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin"}
+        if stack:
+            self.environment = {"PATH": f"{stack}/bin:{self.environment['PATH']}",
+                                "LD_LIBRARY_PATH": f"{stack}/lib"}
         self.folder = Path(tempfile.mkdtemp(prefix="verbatim-copy-"))
         self.folder.chmod(0o755)
         self.command = self.file("bin/verbatim")
@@ -74,7 +80,7 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
 
     def start(self, *command: object, env: Mapping[str, object] = {}, **options: Any) -> Process:
         """Starts a program with no device. Other options are subprocess.Popen's."""
-        variables = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "HOME": self.home,
+        variables = {**self.installation.environment, "HOME": self.home,
                      "VERBATIM_RUNTIME_DIR": self.runtime, **env}
         self._processes.append(Process(
             [str(word) for word in command], cwd=self.home, **self._identity, **options,

@@ -14,11 +14,14 @@ def pytest_addoption(parser):
                      help="the build folder")
     parser.addoption("--packaged", type=Path,
                      help="for test_install.py: a folder with `prefix` and `verbatim.deb`")
+    parser.addoption("--stack", type=Path,
+                     help="a prefix with other releases of the programs and their libraries")
 
 
 @pytest.fixture(scope="session")
 def installation(request):
-    with Installation(request.config.getoption("--build")) as copy:
+    option = request.config.getoption
+    with Installation(option("--build"), stack=option("--stack")) as copy:
         yield copy
 
 
