@@ -64,6 +64,10 @@ std::string roff(const std::string& text) {
   return escaped;
 }
 
+std::string sentence(const std::string& text) {
+  return roff(text.ends_with('.') ? text : text + ".");
+}
+
 std::string synopsis_of(const NamedCommand& command) {
   std::string text = command.path;
   std::string arguments;
@@ -81,8 +85,8 @@ std::string synopsis_of(const NamedCommand& command) {
 void print_man_option(const CLI::Option& option) {
   const bool named = option.nonpositional();
   const std::string names = fmt::to_string(fmt::join(names_of(option), ", "));
-  fmt::print(".TP\n\\fB{}\\fR \\fI{}\\fR\n{}.\n", roff(named ? names : option.get_name()),
-             roff(named ? value_of(option) : ""), roff(option.get_description()));
+  fmt::print(".TP\n\\fB{}\\fR \\fI{}\\fR\n{}\n", roff(named ? names : option.get_name()),
+             roff(named ? value_of(option) : ""), sentence(option.get_description()));
   if (const std::string usual = option.get_default_str(); !usual.empty()) {
     fmt::print("The default is \\fB{}\\fR.\n", roff(usual));
   }
@@ -153,7 +157,7 @@ void print_man_page(const CLI::App& top) {
   for (const NamedCommand& command : commands) fmt::print("{}\n", roff(synopsis_of(command)));
   fmt::print(kManMiddle);
   for (const NamedCommand& command : commands) {
-    fmt::print(".SS \"{}\"\n{}.\n", roff(command.path), roff(command.app->get_description()));
+    fmt::print(".SS \"{}\"\n{}\n", roff(command.path), sentence(command.app->get_description()));
     for (const CLI::Option* option : options_of(*command.app)) {
       if (option != command.app->get_help_ptr()) print_man_option(*option);
     }

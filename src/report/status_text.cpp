@@ -55,8 +55,8 @@ class TextReport {
 
   void print() const {
     fmt::print(out_, "Fabric {} ({})  hosts: {}  processes: {}  QPs: {}  regions: {}\n",
-               status_.fabric, link_name(now_.header.link), now_.hosts.size(), now_.processes.size(),
-               now_.qps.size(), now_.regions.size());
+               status_.fabric, link_name(now_.header.link), now_.hosts.size(),
+               now_.processes.size(), now_.qps.size(), now_.regions.size());
     print_hosts();
     print_processes();
     print_qps();

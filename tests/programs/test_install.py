@@ -28,7 +28,7 @@ def packaged(request):
     build = request.config.getoption("--build")
     with tempfile.TemporaryDirectory() as folder:
         output_of("cmake", "--install", build, "--prefix", f"{folder}/prefix")
-        output_of("cpack", "--config", build / "CPackConfig.cmake", "-B", folder)
+        output_of("cpack", "--config", build / "CPackConfig.cmake", "-B", folder, umask=0o77)
         next(Path(folder).glob("verbatim_*.deb")).rename(f"{folder}/verbatim.deb")
         yield Path(folder)
 

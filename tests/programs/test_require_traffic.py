@@ -31,8 +31,8 @@ def test_a_failure_keeps_its_own_status(strict):
     assert strict.run("sh", "-c", "kill -TERM $$", check=False).status == -signal.SIGTERM
 
 
-@pytest.mark.parametrize("command", ["ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_write_bw -c XRC",
-                                     "ib_send_bw -c UC", "ib_send_bw -c UD"])
+@pytest.mark.parametrize("command", ["ib_write_bw", "ib_read_bw", "ib_atomic_bw",
+                                     "ib_write_bw -c XRC", "ib_send_bw -c UC", "ib_send_bw -c UD"])
 def test_passes_both_ends_though_one_only_receives(strict, installation, command):
     results = strict.pair(*command.split(), "-n", 5, "-F",
                           env={"LD_PRELOAD": installation.client("libfast_clock.so")})

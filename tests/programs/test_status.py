@@ -87,7 +87,8 @@ def test_shows_rates_and_peers_on_other_hosts(sandbox, fabric):
 
 
 def test_shows_errors_and_why_requests_wait(sandbox, fabric):
-    pids = {scene: stage(fabric, scene).pid for scene in ("refused", "dropped", "stuck")}
+    scenes = ("refused", "dropped", "overrun", "stuck")
+    pids = {scene: stage(fabric, scene).pid for scene in scenes}
     seen = status(sandbox)
     errors = {process["pid"]: process["errors"] for process in seen["processes"]}
     none = {"send": {}, "receive": {}, "dropped": 0, "cq_overruns": 0}
@@ -95,6 +96,7 @@ def test_shows_errors_and_why_requests_wait(sandbox, fabric):
         pids["refused"]: none | {"send": {"REM_ACCESS_ERR": 1, "WR_FLUSH_ERR": 2},
                                  "receive": {"WR_FLUSH_ERR": 1}},
         pids["dropped"]: none | {"dropped": 1},
+        pids["overrun"]: none | {"cq_overruns": 1},
         pids["stuck"]: none}
     assert [qp["state"] for qp in seen["qps"] if qp["pid"] == pids["refused"]] == ["ERR", "ERR"]
     assert [(qp["queued"], qp["waiting"]) for qp in seen["qps"] if qp["queued"]] == [
@@ -116,6 +118,12 @@ def test_says_why_each_region_is_slow(sandbox, fabric):
 def test_names_the_option_that_keeps_regions_slow(sandbox):
     stage(sandbox.fabric("--memory", "kernel"), "quiet")
     assert text(sandbox).count("kernel: the run has --memory kernel") == 2
+
+
+def test_blames_ptrace_under_a_tracer(sandbox, fabric, installation):
+    fabric.start("strace", "-f", "-o", "/dev/null", installation.client("scene"),
+                 "threads").wait_for_output("ready")
+    assert [region["reason"] for region in status(sandbox)["regions"]] == 2 * ["no_ptrace"]
 
 
 def test_keeps_a_process_name_as_text(sandbox, fabric, installation):

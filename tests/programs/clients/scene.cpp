@@ -71,6 +71,14 @@ void dropped(const Device& device) {
   stay();
 }
 
+void overrun(const Device& device) {
+  const Pair pair(device, {.cq_entries = 3});
+  for (int i = 0; i <= pair.a.send_cq->cqe; ++i) {
+    Work::write(pair.a.memory.sge(0, 8), pair.b.memory.remote()).post(pair.a.qp);
+  }
+  stay();
+}
+
 void stuck(const Device& device) {
   const Pair pair(device);
   for (int i = 0; i < 3; ++i) Work::send(pair.a.memory.sge(0, 8)).post(pair.a.qp);
@@ -104,6 +112,12 @@ void routes(const Device& device) {
   stay();
 }
 
+/// A thread that is being traced already cannot be stopped for a move.
+void threads(const Device& device) {
+  std::thread(pause).detach();
+  quiet(device);
+}
+
 /// 16,384 QPs, of which two have failed, and 100,000 regions.
 void crowd(const Device& device) {
   const Pair pair(device);
@@ -135,8 +149,9 @@ void churn(const Device& device) {
 int main(int argc, char** argv) {
   using namespace verbatim::test;
   const std::map<std::string, void (*)(const Device&)> scenes{
-      {"quiet", quiet}, {"writes", writes}, {"refused", refused}, {"dropped", dropped},
-      {"stuck", stuck}, {"routes", routes}, {"crowd", crowd},     {"churn", churn}};
+      {"quiet", quiet},     {"writes", writes},  {"refused", refused}, {"dropped", dropped},
+      {"stuck", stuck},     {"routes", routes},  {"crowd", crowd},     {"churn", churn},
+      {"overrun", overrun}, {"threads", threads}};
   try {
     scenes.at(argc == 2 ? argv[1] : "")(Device());
   } catch (const std::exception& error) {
