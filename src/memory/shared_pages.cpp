@@ -381,14 +381,14 @@ void SharedPages::publish_envelope() const {
 long SharedPages::with_private_pages(Range range, os::FunctionRef<long()> call) {
   // No move starts while the count is up.
   ++process.calls_in_progress;
-  const bool near_moved = range.overlaps({process.moved_begin, process.moved_end});
-  const long result = near_moved ? 0 : call();
+  if (range.overlaps({process.moved_begin, process.moved_end})) {
+    const std::lock_guard guard(process.tables);
+    if (process.instance != nullptr) process.instance->move_back(range.rounded_out(), Force::kYes);
+  }
+  // Not under the lock: this may be another library's hook, which calls back into us.
+  const long result = call();
   --process.calls_in_progress;
-  if (!near_moved) return result;
-
-  const std::lock_guard guard(process.tables);
-  if (process.instance != nullptr) process.instance->move_back(range.rounded_out(), Force::kYes);
-  return call();
+  return result;
 }
 
 void SharedPages::before_fork() {
