@@ -1,11 +1,11 @@
 """Proof that a program used the device, and not shared memory or TCP."""
 
-import re
+import json
 
-from harness.sandbox import Fabric
+from harness.sandbox import Sandbox
 
 
-def bytes_sent(host: Fabric) -> int:
-    """Through the host's port since the fabric began, with headers. Something must hold it."""
-    counters = host.run("perfquery", "--extended").stdout
-    return 4 * int(re.findall(r"PortXmitData:\.+(\d+)", counters)[0])
+def bytes_sent(sandbox: Sandbox, host: str | None = None) -> int:
+    """The payload of one host's requests, or of all. Something must hold the default fabric."""
+    report = json.loads(sandbox.verbatim("status", "--format", "json", "--interval", 0.1).stdout)
+    return sum(each["bytes"] for each in report["hosts"] if host in (None, each["name"]))

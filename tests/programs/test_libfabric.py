@@ -12,14 +12,15 @@ from harness.traffic import bytes_sent
 COUNT = 3
 
 
-@pytest.mark.parametrize("client_host", ["a", "b"])
+@pytest.mark.parametrize("link, client_host", [("ib", "a"), ("ib", "b"), ("roce", "b")])
 @pytest.mark.parametrize("provider, endpoint, mode, sizes, largest", [
     ("verbs", "msg", "msg", 6, 1 << 20),
     ("verbs", "dgram", "msg", 4, 4096),
     ("verbs;ofi_rxm", "rdm", "tagged", 6, 1 << 20),
     ("verbs;ofi_rxd", "rdm", "msg", 6, 1 << 20),
 ])
-def test_pingpong(fabric, client_host, provider, endpoint, mode, sizes, largest):
+def test_pingpong(sandbox, link, client_host, provider, endpoint, mode, sizes, largest):
+    fabric = sandbox.fabric("--link", link)
     fabric.hold()
     port = free_port()
     command = ["fi_pingpong", "-p", provider, "-e", endpoint, "-m", mode, "-I", COUNT, "-c"]
@@ -27,4 +28,4 @@ def test_pingpong(fabric, client_host, provider, endpoint, mode, sizes, largest)
     wait_for_listener(server, port)
     _, client = finish_all(server, fabric.host(client_host).start(*command, "-P", port, LOOPBACK))
     assert len(re.findall(rf"^\w+ +{COUNT} +={COUNT} ", client.stdout, re.MULTILINE)) == sizes
-    assert bytes_sent(fabric.host(client_host)) >= COUNT * largest
+    assert bytes_sent(sandbox, client_host) >= COUNT * largest

@@ -36,17 +36,17 @@ def test_on_one_host(fabric, installation, way):
     fabric.hold()
     sizes = SIZES if way == "ucx-ud" else [*SIZES, HUGE]
     result = fabric.run(*MPIRUN, installation.client("mpi_checks"), *sizes, env=WAYS[way])
-    assert bytes_sent(fabric) >= bytes_checked(result)
+    assert bytes_sent(fabric.sandbox) >= bytes_checked(result)
 
 
 @pytest.mark.parametrize("way", ["ucx-rc", "ofi", "openib"])
-def test_with_a_host_for_each_rank(sandbox, fabric, installation, way):
-    fabric.hold()
+def test_with_a_host_for_each_rank(sandbox, installation, link, way):
+    sandbox.fabric("--link", link).hold()
     on_own_host = ["sh", "-c", 'exec "$0" run --host rank$OMPI_COMM_WORLD_RANK "$@"',
-                   installation.command]
+                   installation.command, "--require-traffic"]
     result = sandbox.run(*MPIRUN, *on_own_host, installation.client("mpi_checks"), *SIZES,
                          env=WAYS[way])
-    sent = [bytes_sent(fabric.host(f"rank{rank}")) for rank in range(4)]
+    sent = [bytes_sent(sandbox, f"rank{rank}") for rank in range(4)]
     assert sum(sent) >= bytes_checked(result) and min(sent) >= sum(SIZES)
 
 
@@ -60,7 +60,8 @@ def test_in_a_container(sandbox, fabric, installation, way):
               'exec setpriv --bounding-set=-all --inh-caps=-all --ambient-caps=-all "$@"')
     container = [*namespaces, "sh", "-c", script, "sh", installation.client("confine")]
     # This run starts the broker, which is then confined too.
-    sandbox.start(*container, *fabric.command(installation.client("idle"))).wait_for_output("opened")
+    holder = sandbox.start(*container, *fabric.command(installation.client("idle")))
+    holder.wait_for_output("opened 1")
     result = sandbox.run(*container, *fabric.command(
         *MPIRUN, installation.client("mpi_checks"), *SIZES, HUGE // 4), env=WAYS[way])
-    assert bytes_sent(fabric) >= bytes_checked(result)
+    assert bytes_sent(fabric.sandbox) >= bytes_checked(result)

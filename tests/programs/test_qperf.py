@@ -19,4 +19,4 @@ def test_qperf(fabric):
     assert re.findall(r"^(\w+):\n +\w+ += +[0.]*[1-9]", result.stdout, re.MULTILINE) == TESTS
     assert result.stderr == ""
     written = re.search(r"send_bytes += +([\d,]+)", result.stdout)[1].replace(",", "")
-    assert bytes_sent(fabric.host("b")) >= int(written) > 0
+    assert bytes_sent(fabric.sandbox, "b") >= int(written) > 0

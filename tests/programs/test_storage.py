@@ -40,7 +40,7 @@ def test_fio_verifies_what_is_sent(fabric, expected, status):
     assert (verdict.status, "bad pattern" in verdict.stderr) == (status, bool(status)), str(verdict)
     if status == 0:
         client.finish()
-        assert bytes_sent(fabric) >= BLOCKS * BLOCK
+        assert bytes_sent(fabric.sandbox) >= BLOCKS * BLOCK
 
 
 @pytest.mark.parametrize("verb", ["write", "read"])
@@ -53,7 +53,7 @@ def test_fio_copies_memory(sandbox, fabric, verb):
     at_server, at_client = (file.read_bytes()[:BLOCK] for file in files)
     assert at_server == at_client != blank[:BLOCK]
     assert (at_server == served[:BLOCK]) == (verb == "read")
-    assert bytes_sent(fabric) >= BLOCKS * BLOCK
+    assert bytes_sent(fabric.sandbox) >= BLOCKS * BLOCK
 
 
 def test_iser_writes_and_reads_a_disk(sandbox, fabric, installation):
@@ -76,4 +76,4 @@ def test_iser_writes_and_reads_a_disk(sandbox, fabric, installation):
                own_file(sandbox, "new", new), "saved")
     assert disk.read_bytes() == new + old
     assert (sandbox.home / "saved").read_bytes() == old
-    assert bytes_sent(fabric) >= 2 * size
+    assert bytes_sent(fabric.sandbox) >= 2 * size

@@ -14,7 +14,7 @@ def test_thread_sanitizer_finds_the_programs_race_and_no_other(sandbox, installa
     program = installation.client("threaded")
     right = fabric.run(program, "--gtest_filter=-*.Races*")
     assert "PASSED  ] 3 tests" in right.stdout and right.stderr == ""
-    assert bytes_sent(fabric) >= 100 * 3000
+    assert bytes_sent(fabric.sandbox) >= 100 * 3000
     wrong = fabric.run(program, "--gtest_filter=*.Races*", check=False)
     assert re.search(r"SUMMARY: ThreadSanitizer: data race .*threaded", wrong.stderr)
 
@@ -31,4 +31,4 @@ def test_gdb_stops_steps_and_resumes_a_client(sandbox, memory):
     assert re.search(r"hit Breakpoint 1.*#0 .*ibv_get_cq_event.*20 iters in.*exited normally",
                      client.stdout, re.DOTALL), str(client)
     assert "received signal" not in client.stdout and "invalid data" not in server.stdout
-    assert bytes_sent(fabric) >= 2 * 20 * 65536
+    assert bytes_sent(fabric.sandbox) >= 2 * 20 * 65536

@@ -36,16 +36,17 @@ def run_batch(fabric, tests, *options, env={}):
         (str(number), str(COUNT)) for number in range(len(tests))], str(client)
     complaints = re.findall(r"UCX +(?:WARN|ERROR) +(.*)", f"{server}{client}")
     assert [text for text in complaints if not text.startswith("CPU affinity")] == []
-    assert sum(map(bytes_sent, hosts)) >= COUNT * sum(size for _, size in tests)
+    assert bytes_sent(fabric.sandbox) >= COUNT * sum(size for _, size in tests)
 
 
-@pytest.mark.parametrize("transports, atomics", [("rc_v", "hca"), ("ud_v", "global")])
-def test_protocols(sandbox, transports, atomics):
-    run_batch(sandbox.fabric("--atomics", atomics), PROTOCOLS, env={"UCX_TLS": transports})
+@pytest.mark.parametrize("transports, options", [
+    ("rc_v", "--atomics hca"), ("rc_v", "--link roce"), ("ud_v", "--link ib")])
+def test_protocols(sandbox, transports, options):
+    run_batch(sandbox.fabric(*options.split()), PROTOCOLS, env={"UCX_TLS": transports})
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_transport(sandbox, transport):
-    # UCX uses an adapter's atomics only if it reports exactly IBV_ATOMIC_HCA.
+    # UCX 1.13 uses an adapter's atomics only if it reports exactly IBV_ATOMIC_HCA.
     run_batch(sandbox.fabric("--atomics", "hca"), TRANSPORTS[transport],
               "-x", transport, "-d", "vbt0:1")
