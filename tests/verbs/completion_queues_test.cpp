@@ -21,7 +21,7 @@ class CompletionQueues : public PairTest {
 
 TEST_F(CompletionQueues, HoldAPowerOfTwoLessOne) {
   for (const auto& [asked, granted] : {std::pair{1, 1}, {2, 3}, {127, 127}, {128, 255}}) {
-    EXPECT_EQ(device.create_cq(asked)->cqe, granted);
+    EXPECT_EQ(device.create_cq(asked)->cqe, is_hostile() ? asked : granted);
   }
 }
 
@@ -87,11 +87,11 @@ TEST_F(CompletionQueues, ResizingKeepsEntriesAndServesConnectedQps) {
   complete(0, 5);
   expect_in_order(0, 5);
   complete(5, 6);  // These wrap around the end of the old ring.
-  must(ibv_resize_cq(a.send_cq, 40));
-  EXPECT_EQ(a.send_cq->cqe, 63);
+  must(ibv_resize_cq(a.send_cq, 60));
+  EXPECT_EQ(a.send_cq->cqe, is_hostile() ? 60 : 63);
   complete(11, 50);
   expect_in_order(5, 54);
-  must(ibv_resize_cq(a.send_cq, 2));
+  must(ibv_resize_cq(a.send_cq, 3));
   EXPECT_EQ(a.send_cq->cqe, 3);
   complete(61, 1);
   expect_in_order(59, 3);
@@ -215,7 +215,7 @@ TEST_F(ExtendedCq, StampsCompletionsWhenTheyHappen) {
   must(ibv_resize_cq(ibv_cq_ex_to_cq(cq), 100));
   ASSERT_EQ(start(), 0);
   EXPECT_GE(ibv_wc_read_completion_ts(cq), before);
-  EXPECT_LE(ibv_wc_read_completion_ts(cq), after);
+  EXPECT_LE(ibv_wc_read_completion_ts(cq), is_hostile() ? device_clock() : after);
   constexpr double kHour = 3600e9;  // Only the epoch is under test.
   EXPECT_NEAR(ibv_wc_read_completion_wallclock_ns(cq), wall_clock(), kHour);
   ibv_end_poll(cq);

@@ -44,9 +44,9 @@ TEST_F(DeviceMemory, IsAddressedByOffsetInItsRegion) {
   const auto mr = own(ibv_reg_dm_mr(pd, memory, 64, 128, kAccess));
   a.memory.write(0, pattern(32));
   EXPECT_EQ(a.run(Work::write(a.memory.sge(0, 32), {8, mr->rkey})), IBV_WC_SUCCESS);
-  EXPECT_EQ(contents(64 + 8, 32), pattern(32));
+  EXPECT_WRITTEN(contents(64 + 8, 32), pattern(32));
   EXPECT_EQ(a.run(Work::write({8, 32, mr->lkey}, b.memory.remote())), IBV_WC_SUCCESS);
-  EXPECT_EQ(b.memory.read(0, 32), pattern(32));
+  EXPECT_WRITTEN(b.memory.read(0, 32), pattern(32));
   EXPECT_TRUE(is_denied(pair, Work::write(a.memory.sge(0, 8), {121, mr->rkey})));
 }
 

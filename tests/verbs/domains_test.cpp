@@ -17,7 +17,7 @@ TEST_F(ParentDomain, IsInterchangeableWithItsProtectionDomain) {
   const Region target(parent);
   source.word() = 42;
   EXPECT_EQ(pair.a.run(Work::write(source.sge(0, 8), target.remote())), IBV_WC_SUCCESS);
-  EXPECT_EQ(target.word(), 42);
+  EXPECT_WRITTEN(target.word(), 42);
 }
 
 TEST_F(ParentDomain, HoldsItsThreadDomain) { EXPECT_EQ(ibv_dealloc_td(thread), EBUSY); }

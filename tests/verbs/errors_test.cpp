@@ -210,7 +210,7 @@ TEST_F(Unreliable, ALocalErrorStopsOnlyTheSendQueue) {
   EXPECT_TRUE(completes(a.receive_cq, 1));
   must(try_move(a.qp, IBV_QPS_RTS));
   EXPECT_EQ(a.run(write), IBV_WC_SUCCESS);
-  EXPECT_EQ(b.memory.word(), 42);
+  EXPECT_WRITTEN(b.memory.word(), 42);
 }
 
 }  // namespace

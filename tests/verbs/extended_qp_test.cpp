@@ -131,7 +131,7 @@ TEST_F(ExtendedQp, CopiesInlineDataAndListsInTheSetter) {
     list = {};
   }));
   for (int i = 0; i < 3; ++i) await_success(a.send_cq);
-  EXPECT_EQ(b.memory.read(0, 30), pattern(30));
+  EXPECT_WRITTEN(b.memory.read(0, 30), pattern(30));
 }
 
 TEST_F(ExtendedQp, AbortDiscardsTheBatch) {

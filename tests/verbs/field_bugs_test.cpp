@@ -37,7 +37,7 @@ void expect_transfer(const Pair& pair, ibv_wr_opcode opcode, const std::vector<u
       EXPECT_EQ(received.byte_len, total);
       EXPECT_TRUE(opcode == IBV_WR_SEND || received.imm_data == kImmediate);
     }
-    EXPECT_TRUE(target.read(0, total) == source.read(0, total));
+    EXPECT_WRITTEN(target.read(0, total) == source.read(0, total), true);
     EXPECT_EQ(target.word(total), 0);
   }
 }

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "support/peer.h"
+#include "support/seed.h"
 
 inline bool operator==(const ibv_gid& a, const ibv_gid& b) {
   return std::memcmp(a.raw, b.raw, sizeof a.raw) == 0;

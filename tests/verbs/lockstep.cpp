@@ -75,6 +75,10 @@ void Lockstep::expect_result(int actual, int expected) {
 }
 
 void Lockstep::compare() {
+  // Even a refused change has the least forgiving NIC start what is late and place what it holds.
+  for (size_t turn = 0; is_hostile() && turn < 2 * kQps; ++turn) {
+    std::ignore = try_move(qps[turn % kQps], IBV_QPS_UNKNOWN);
+  }
   for (size_t index = 0; index < kQps; ++index) {
     compare_completions(index, send_cqs[index], model.qps[index].sent);
     compare_completions(index, receive_cqs[index], model.qps[index].received);

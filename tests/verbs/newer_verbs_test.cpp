@@ -41,7 +41,7 @@ TEST_F(NewerVerbs, RegisterByAttributes) {
   const auto moved = own(register_with(RegionAttributes::kAddress | RegionAttributes::kIova));
   EXPECT_EQ(a.run(Work::write(a.memory.sge(0, 8), remote_in(plain))), IBV_WC_SUCCESS);
   EXPECT_EQ(a.run(Work::write(a.memory.sge(0, 8), {8 * kPage + 8, moved->rkey})), IBV_WC_SUCCESS);
-  EXPECT_EQ(pages.word(0) + pages.word(8), 2 * 42);
+  EXPECT_WRITTEN(pages.word(0) + pages.word(8), 2 * 42);
   EXPECT_EQ(refusal(register_with(0)), EINVAL);
   EXPECT_EQ(refusal(register_with(RegionAttributes::kDescriptor)), EOPNOTSUPP);
 }

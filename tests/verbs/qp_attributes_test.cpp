@@ -30,11 +30,11 @@ class QpAttributes : public DeviceTest {
 
 TEST_F(QpAttributes, CreationReportsWhatItGranted) {
   const auto qp = own(ibv_create_qp(pd, &initial));
-  EXPECT_EQ(initial.cap.max_send_wr, 128);
-  EXPECT_EQ(initial.cap.max_recv_wr, 8);
+  EXPECT_EQ(initial.cap.max_send_wr, is_hostile() ? 100 : 128);
+  EXPECT_EQ(initial.cap.max_recv_wr, is_hostile() ? 5 : 8);
   EXPECT_GE(initial.cap.max_send_sge, 3);
   EXPECT_GE(initial.cap.max_recv_sge, 2);
-  EXPECT_GE(initial.cap.max_inline_data, 64);
+  EXPECT_GE(initial.cap.max_inline_data, is_hostile() ? 0 : 64);
   EXPECT_GT(qp->qp_num, 1) << "0 and 1 are the management QPs";
   EXPECT_LT(qp->qp_num, 0xff'ffff);
   EXPECT_EQ(qp->state, IBV_QPS_RESET);

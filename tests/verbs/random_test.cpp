@@ -213,7 +213,9 @@ class RandomProgram : public Lockstep {
   }
 
   void post_send(size_t index) {
-    Work work = any_work(index).id(++last_id_).with(one_in(8) ? IBV_SEND_FENCE : 0);
+    // The model lets nothing pass a Read.
+    const bool fenced = one_in(8) || is_hostile();
+    Work work = any_work(index).id(++last_id_).with(fenced ? IBV_SEND_FENCE : 0);
     const ibv_wr_opcode opcode = work.wr.opcode;
     // Only a completion shows that a request which sends no packet has been done.
     if (opcode != IBV_WR_BIND_MW && opcode != IBV_WR_LOCAL_INV && !one_in(3)) work.unsignaled();

@@ -89,7 +89,7 @@ TEST_F(Regions, CanBeOnTheStackTheHeapOrInStaticData) {
   for (uint8_t* memory : {in_data.data(), on_stack.data(), on_heap.data()}) {
     const auto mr = own(ibv_reg_mr(pd, memory, 100, kFullAccess));
     EXPECT_EQ(a.run(write_to(remote_in(mr), 100)), IBV_WC_SUCCESS);
-    EXPECT_EQ(Bytes(memory, memory + 100), pattern(100));
+    EXPECT_WRITTEN(Bytes(memory, memory + 100), pattern(100));
   }
 }
 
@@ -108,9 +108,9 @@ TEST_F(Regions, AreAddressedByTheirIova) {
   constexpr uint64_t kIova = 0xabcd'0000'0000'0010;
   const auto mr = own(ibv_reg_mr_iova(pd, pages.data() + 0x10, kPage, kIova, kFullAccess));
   EXPECT_EQ(a.run(write_to({kIova + 100, mr->rkey})), IBV_WC_SUCCESS);
-  EXPECT_EQ(pages.read(0x10 + 100, 8), pattern(8));
+  EXPECT_WRITTEN(pages.read(0x10 + 100, 8), pattern(8));
   EXPECT_EQ(a.run(Work::write({kIova + 100, 8, mr->lkey}, b.memory.remote())), IBV_WC_SUCCESS);
-  EXPECT_EQ(b.memory.read(0, 8), pattern(8));
+  EXPECT_WRITTEN(b.memory.read(0, 8), pattern(8));
   EXPECT_TRUE(is_denied(pair, write_to(remote_in(mr))));
   EXPECT_TRUE(is_denied(pair, write_to({kIova - 1, mr->rkey})));
 }
@@ -118,7 +118,7 @@ TEST_F(Regions, AreAddressedByTheirIova) {
 TEST_F(Regions, AreAddressedByOffsetIfZeroBased) {
   const auto mr = own(ibv_reg_mr(pd, pages.data(), kPage, kFullAccess | IBV_ACCESS_ZERO_BASED));
   EXPECT_EQ(a.run(write_to({kPage - 8, mr->rkey})), IBV_WC_SUCCESS);
-  EXPECT_EQ(pages.read(kPage - 8, 8), pattern(8));
+  EXPECT_WRITTEN(pages.read(kPage - 8, 8), pattern(8));
   EXPECT_TRUE(is_denied(pair, write_to({kPage - 7, mr->rkey})));
   EXPECT_TRUE(is_denied(pair, write_to(remote_in(mr))));
 }
@@ -139,7 +139,7 @@ TEST_F(Reregistration, ChangesAccess) {
   EXPECT_TRUE(is_denied(pair, write_to(region.remote(8))));
   must(allow(kFullAccess));
   EXPECT_EQ(a.run(write_to(region.remote(8))), IBV_WC_SUCCESS);
-  EXPECT_EQ(region.word(8), region.word(0));
+  EXPECT_WRITTEN(region.word(8), region.word(0));
 }
 
 TEST_F(Reregistration, ChangesTranslation) {
@@ -147,7 +147,7 @@ TEST_F(Reregistration, ChangesTranslation) {
   EXPECT_EQ(region.mr->addr, pages.data());
   EXPECT_EQ(region.mr->length, 64);
   EXPECT_EQ(a.run(write_to(region.remote(), 64)), IBV_WC_SUCCESS);
-  EXPECT_EQ(pages.read(0, 64), pattern(64));
+  EXPECT_WRITTEN(pages.read(0, 64), pattern(64));
   EXPECT_TRUE(is_denied(pair, write_to({region.address(), region.mr->rkey})));
   EXPECT_EQ(region.read(0, 8), pattern(8)) << "the old memory keeps its contents";
 }

@@ -140,7 +140,7 @@ TEST_F(Silence, EndsWhenThePeerConnectsLate) {
   EXPECT_TRUE(stays_empty(a.send_cq));
   bring_up(b.qp, attributes_for(device, a.address()), IBV_QPS_RTR);
   EXPECT_TRUE(completes(a.send_cq, 1));
-  EXPECT_EQ(b.memory.word(), 42);
+  EXPECT_WRITTEN(b.memory.word(), 42);
 
   // The first packet to reach a QP in RTR, and only the first, is announced.
   EXPECT_TRUE(raises(IBV_EVENT_COMM_EST, b.qp));

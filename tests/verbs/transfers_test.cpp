@@ -17,7 +17,8 @@ class Connected : public testing::WithParamInterface<ibv_qp_type>, public PairTe
 
   /// Whether `b` holds the first bytes of `a` at `offset`, and nothing else. Clears it again.
   bool arrived(size_t offset, size_t length) const {
-    const bool intact = b.memory.read(offset, length) == a.memory.read(0, length);
+    const auto is_there = [&] { return b.memory.read(offset, length) == a.memory.read(0, length); };
+    const bool intact = is_hostile() ? eventually(is_there) : is_there();
     b.memory.write(offset, Bytes(length));
     return intact && is_untouched(b.memory);
   }
@@ -179,7 +180,7 @@ TEST_F(Reads, SeeEarlierWritesAndAreAwaitedByAFence) {
   Work::read(a.memory.sge(8, 8), b.memory.remote()).unsignaled().post(a.qp);
   EXPECT_EQ(a.run(Work::write(a.memory.sge(8, 8), b.memory.remote(8)).with(IBV_SEND_FENCE)),
             IBV_WC_SUCCESS);
-  EXPECT_EQ(b.memory.word(8), 42);
+  EXPECT_WRITTEN(b.memory.word(8), 42);
 }
 
 using Threads = PairTest;
