@@ -28,12 +28,18 @@ add_layer(cm/protocol verbatim_fabric)
 add_layer(cm verbatim_cm_protocol verbatim_mad)
 add_layer(broker verbatim_mad_protocol verbatim_link verbatim_subnet)
 
-# These two are for the commands alone.
+# These are for the commands alone.
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(tomlplusplus REQUIRED)
 add_layer(rules verbatim_fabric fmt::fmt tomlplusplus::tomlplusplus)
-add_layer(report verbatim_nic fmt::fmt nlohmann_json::nlohmann_json)
+find_library(LIBDW dw REQUIRED)
+add_layer(check verbatim_os fmt::fmt)
+file(GLOB check_rules CONFIGURE_DEPENDS check/rules/*.cpp)
+target_sources(verbatim_check PRIVATE ${check_rules})
+add_layer(report verbatim_check verbatim_nic nlohmann_json::nlohmann_json ${LIBDW})
+target_compile_options(verbatim_report PRIVATE -O0)
+set_target_properties(verbatim_check PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)

@@ -72,7 +72,7 @@ void SubnetKeeper::serve(const fabric::Join& request, Member& /*member*/, Exchan
   AtomicLevel& level = subnet_[host].atomics;
   if (!hosts_.contains(host)) {
     const std::string folder = grows_ ? name : "host-" + std::to_string(raw(host));
-    level = request.atomics.value_or(AtomicLevel::kGlobal);
+    level = request.atomics.value_or(request.new_host_atomics);
     hosts_.try_emplace(host, subnet_, host, location_.root_of(folder), descriptors_);
     folders_[folder] = host;
   }

@@ -24,7 +24,7 @@ void make_private_folder(const std::string& path) {
 }
 
 /// Keeps nothing of the command that started it: a pipe held open here would hang its reader.
-[[noreturn]] void become_broker(const fabric::Location& location, int listener) {
+[[noreturn]] void become_service(const char* name, const fabric::Location& location, int listener) {
   setsid();
   dup2(listener, STDIN_FILENO);
   fcntl(STDIN_FILENO, F_SETFD, 0);
@@ -37,35 +37,39 @@ void make_private_folder(const std::string& path) {
   umask(S_IRWXG | S_IRWXO);
   const std::array<const char*, 1> no_environment{};
   if (chdir("/") == 0) {
-    execle("/proc/self/exe", "verbatim", kBrokerCommand, location.folder.c_str(), nullptr,
+    execle("/proc/self/exe", "verbatim", name, location.folder.c_str(), nullptr,
            no_environment.data());
   }
   _exit(EXIT_FAILURE);
 }
 
+}  // namespace
+
 /// Two forks, so that the user's program does not find a child that it never made.
-void start_broker(const fabric::Location& location, const os::Fd& listener) {
+void start_service(const char* name, const fabric::Location& location, const os::Fd& listener) {
   const pid_t child = fork();
-  if (child < 0) fail_to(errno, "start the fabric's broker");
+  if (child < 0) fail_to(errno, std::string("start the fabric's ") + name);
   if (child == 0) {
-    if (fork() == 0) become_broker(location, listener.get());
+    if (fork() == 0) become_service(name, location, listener.get());
     _exit(EXIT_SUCCESS);
   }
   os::sys_retry(SYS_wait4, child, nullptr, 0, nullptr);
 }
 
-}  // namespace
-
-void add_broker_command(CommandLine& line) {
+void add_service_command(CommandLine& line, const char* name, Serve serve) {
   const auto location = std::make_shared<fabric::Location>();
-  CLI::App& command = *line.app.add_subcommand(kBrokerCommand)->group("");
+  CLI::App& command = *line.app.add_subcommand(name)->group("");
   command.add_option("folder", location->folder)->required();
-  command.callback([&line, location] {
-    line.action = [location] {
-      broker::serve(*location, os::Fd(STDIN_FILENO));
+  command.callback([&line, location, serve] {
+    line.action = [location, serve] {
+      serve(*location, os::Fd(STDIN_FILENO));
       return EXIT_SUCCESS;
     };
   });
+}
+
+void add_broker_command(CommandLine& line) {
+  add_service_command(line, kBrokerCommand, broker::serve);
 }
 
 fabric::Location locate_fabric(const std::string& name) {
@@ -98,7 +102,7 @@ os::Fd connect_or_start(const fabric::Location& location) {
   }
   const os::Fd listener = os::listen_at(location.socket());
   os::Fd socket = os::connect_to(location.socket());
-  start_broker(location, listener);
+  start_service(kBrokerCommand, location, listener);
   return socket;
 }
 

@@ -9,7 +9,12 @@
 /// How the commands find a fabric, and start its broker.
 namespace verbatim::cli {
 
-/// The hidden command that a broker runs as. Its standard input is the listening socket.
+/// A service is a process of a fabric's own. It runs as a hidden command, whose standard input is
+/// its listening socket.
+using Serve = void (*)(const fabric::Location& location, os::Fd listener);
+void add_service_command(CommandLine& line, const char* name, Serve serve);
+void start_service(const char* name, const fabric::Location& location, const os::Fd& listener);
+
 void add_broker_command(CommandLine& line);
 
 /// Creates this user's runtime folder if need be, and refuses one that others could tamper with.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "cli/analysis.h"
+#include "cli/check.h"
 #include "cli/describe.h"
 #include "cli/fabric.h"
 #include "cli/launch.h"
@@ -19,9 +21,11 @@ int dispatch(std::span<char*> arguments) {
   CommandLine line{app, arguments, separator};
 
   add_run_command(line);
+  add_check_command(line);
   add_status_command(line);
   add_fabric_command(line);
   add_broker_command(line);
+  add_analyser_command(line);
   add_describe_command(line);
 
   try {

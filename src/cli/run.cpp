@@ -12,43 +12,15 @@
 namespace verbatim::cli {
 namespace {
 
-struct RunOptions {
-  std::string fabric = "default";
-  /// Left out, these follow a fabric or host that is running already.
-  std::string host;
-  std::optional<LinkLayer> link;
-  std::optional<fabric::AtomicLevel> atomics;
-  std::string memory = "auto";
-  SessionOptions session;
-};
 
 /// The reply has the host and its folder.
 fabric::Reply join(fabric::Connection& broker, const RunOptions& options) {
   const os::Fd self(checked(os::sys(SYS_pidfd_open, getpid(), 0), "open a pidfd"));
   return broker
-      .ask(fabric::Join{fabric::to_name(options.host), options.link, options.atomics}, self.get())
+      .ask(fabric::Join{fabric::to_name(options.host), options.link, options.atomics,
+                        options.new_host_atomics},
+           self.get())
       .reply;
-}
-
-/// `command` ends in a null pointer. Returns an exit status, unless it has become the command.
-int run(const RunOptions& options, char** command) {
-  const std::string library = find_library();
-  const fabric::Location location = locate_fabric(options.fabric);
-  fabric::Connection broker(connect_or_start(location));
-  const fabric::Reply joined = join(broker, options);
-  preload(library);
-  warn_unless_preloadable(command[0]);
-  setenv(fabric::kHostVariable, location.root_of(joined.folder.data()).c_str(), 1);
-  setenv(memory::kRouteVariable, options.memory.c_str(), 1);
-  if (!options.session.need_session()) return become(command);
-
-  Session session(broker, joined.host, options.session);
-  std::function<void()> follow_log;
-  if (options.session.logs()) follow_log = [&] { session.follow(); };
-  const Ending ending = supervise(command, follow_log);
-  const bool crossed = !options.session.require_traffic || session.confirm_traffic();
-  const bool satisfied = (session.finish() || !options.session.require_faults) && crossed;
-  return ending.succeeded() && !satisfied ? kRequirementUnmet : ending.pass_on();
 }
 
 /// Only the fabric knows whether it takes descriptions, or plain names alone.
@@ -59,7 +31,10 @@ std::string fault_in_host(const std::string& name) {
   return may_describe ? "" : fault_in_name(name);
 }
 
+}  // namespace
+
 void add_run_options(CLI::App& command, RunOptions& options) {
+  command.prefix_command();
   command.add_option("--fabric", options.fabric, "Programs meet only on the same fabric")
       ->check(fault_in_name)
       ->type_name("NAME")
@@ -72,7 +47,8 @@ void add_run_options(CLI::App& command, RunOptions& options) {
   add_link_option(command, options.link);
   add_choice(command, "--atomics", options.atomics,
              {{"hca", fabric::AtomicLevel::kHca}, {"global", fabric::AtomicLevel::kGlobal}},
-             "What atomics are serialised with; a new host's default is global");
+             std::string("What atomics are serialised with; a new host's default is ") +
+                 (options.new_host_atomics == fabric::AtomicLevel::kHca ? "hca" : "global"));
   command.add_option("--memory", options.memory, "How peers reach registered memory")
       ->check(CLI::IsMember({"auto", "shared", "kernel"}))
       ->type_name("")
@@ -80,28 +56,60 @@ void add_run_options(CLI::App& command, RunOptions& options) {
   options.session.add_to(command);
 }
 
-/// The command starts after "--", or at the first word that is not an option.
-char** find_command(const CommandLine& line, const std::vector<std::string>& unparsed) {
+char** find_command(const CommandLine& line, const CLI::App& command) {
+  const std::vector<std::string> unparsed = command.remaining();
   if (!unparsed.empty() && unparsed[0].starts_with('-')) {
-    throw CLI::ValidationError("run has no option " + unparsed[0]);
+    throw CLI::ValidationError(command.get_name() + " has no option " + unparsed[0]);
   }
   const size_t start = unparsed.empty() ? line.separator + 1 : line.separator - unparsed.size();
   if (start >= line.arguments.size()) {
-    throw CLI::ValidationError("nothing to run; try `verbatim run -- ibv_devinfo`");
+    throw CLI::ValidationError("nothing to run; try `verbatim " + command.get_name() +
+                               " -- ibv_devinfo`");
   }
   return &line.arguments[start];
 }
 
-}  // namespace
+int run(const RunOptions& options, char** command, Watcher* watcher) {
+  const std::string library = find_library();
+  const fabric::Location location = locate_fabric(options.fabric);
+  fabric::Connection broker(connect_or_start(location));
+  const fabric::Reply joined = join(broker, options);
+  preload(library);
+  warn_unless_preloadable(command[0]);
+  setenv(fabric::kHostVariable, location.root_of(joined.folder.data()).c_str(), 1);
+  setenv(memory::kRouteVariable, options.memory.c_str(), 1);
+  if (!options.session.need_session() && watcher == nullptr) return become(command);
+
+  Session session(broker, joined.host, options.session);
+  std::vector<std::string> words;
+  std::vector<char*> watched;
+  if (watcher != nullptr) {
+    words = watcher->start(location, command);
+    for (std::string& word : words) watched.push_back(word.data());
+    watched.push_back(nullptr);
+    command = watched.data();
+  }
+  std::function<void()> follow;
+  if (options.session.logs() || watcher != nullptr) {
+    follow = [&] {
+      session.follow();
+      if (watcher != nullptr) watcher->follow();
+    };
+  }
+  const Ending ending = supervise(command, follow);
+  const bool crossed = !options.session.require_traffic || session.confirm_traffic();
+  const bool satisfied = (session.finish() || !options.session.require_faults) && crossed;
+  if (const auto status = watcher != nullptr ? watcher->finish() : std::nullopt) return *status;
+  return ending.succeeded() && !satisfied ? kRequirementUnmet : ending.pass_on();
+}
 
 void add_run_command(CommandLine& line) {
   const auto options = std::make_shared<RunOptions>();
   CLI::App& command =
       *line.app.add_subcommand("run", "Run a command with an RDMA device: run [OPTIONS] -- CMD...");
-  command.prefix_command();
   add_run_options(command, *options);
   command.callback([&line, &command, options] {
-    char** words = find_command(line, command.remaining());
+    char** words = find_command(line, command);
     options->session.read_rules();
     line.action = [options, words] { return run(*options, words); };
   });

@@ -50,6 +50,7 @@ class Driver : nic::BrokerPort {
   ContextPool& qp_contexts() { return qp_contexts_; }
   ContextPool& memory_contexts() { return memory_contexts_; }
   memory::SharedPages& pages() { return pages_; }
+  os::MemoryMap maps() const { return os::MemoryMap(own_maps_.get()); }
   ParkedQps& parked() { return parked_; }
   WindowList& windows() { return windows_; }
   /// Held exclusively to move a queue, and shared to write its place into a context or take it out.

@@ -94,8 +94,17 @@ void MemoryRegion::trace_registration(uint32_t given_access) {
   if (!trace::active()) return;
   const nic::MemoryContext& now = entry();
   traced_ = on_device_ ? os::Range{} : os::Range{now.location, now.location + now.length};
-  trace::emit_call(trace::Registered{now.location, now.length, now.start, now.lkey, now.rkey,
-                                     traced(now.pd), given_access, on_device_});
+  trace::Registered event{now.location, now.length,     now.start,    now.lkey,
+                          now.rkey,     traced(now.pd), given_access, on_device_};
+  if (!on_device_ && (given_access & IBV_ACCESS_REMOTE_ATOMIC) != 0) {
+    const std::optional<os::Area> area = driver().maps().first_in(*traced_);
+    if (area && area->shared && area->range.begin <= traced_->begin &&
+        traced_->end <= area->range.end) {
+      event.file = trace::mix(area->file.device) ^ area->file.inode;
+      event.file_offset = area->offset + (traced_->begin - area->range.begin);
+    }
+  }
+  trace::emit_call(event);
   trace::watch(traced_->begin, traced_->size());
 }
 

@@ -347,7 +347,7 @@ void SendQueue::abort() {
       trace::SendPosted{wr_ids_[request.slot & mask_], remote ? request.remote : RemoteAddress{},
                         remote ? request.rkey : RKey{}, number_, request.length, request.immediate,
                         request.slot, request.opcode, request.flags},
-      request.has(IBV_SEND_INLINE) ? nic::SgeList{} : sges);
+      sges);
 }
 
 [[gnu::noinline, gnu::cold]] void SendQueue::trace_batch() const {

@@ -29,6 +29,7 @@ struct Join {
   Name host;
   std::optional<LinkLayer> link;
   std::optional<AtomicLevel> atomics;
+  AtomicLevel new_host_atomics = AtomicLevel::kGlobal;
 };
 /// From a process that opens the device. The reply has its ids and the fabric's shared memory.
 struct Attach {

@@ -56,12 +56,14 @@ Fd connect_to(const std::string& path) {
   return socket;
 }
 
-bool peer_is_this_user(const Fd& socket) {
-  ucred peer{};
+ucred peer_of(const Fd& socket) {
+  ucred peer{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
   socklen_t size = sizeof peer;
-  return sys(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
+  sys(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
 }
+
+bool peer_is_this_user(const Fd& socket) { return peer_of(socket).uid == geteuid(); }
 
 bool send_message(const Fd& socket, std::span<const std::byte> message, int passed) {
   mark_defined_for_valgrind(message);

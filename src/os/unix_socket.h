@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <span>
 #include <string>
 
@@ -12,6 +14,8 @@ namespace verbatim::os {
 Fd listen_at(const std::string& path);
 /// Gives an empty Fd if nobody listens there.
 Fd connect_to(const std::string& path);
+/// As it was when it connected. Nobody's, if that is unknown.
+ucred peer_of(const Fd& socket);
 bool peer_is_this_user(const Fd& socket);
 
 bool send_message(const Fd& socket, std::span<const std::byte> message, int passed = -1);

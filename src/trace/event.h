@@ -49,6 +49,10 @@ struct Registered {
   DomainId pd;
   uint32_t access;  ///< As the program gave it, relaxed ordering included.
   bool device_memory;
+  /// For a region that allows atomics and is one shared mapping: a hash of its file, and where in
+  /// that it starts. Otherwise zero.
+  uint64_t file;
+  uint64_t file_offset;
 };
 /// Written once no request can reach the region.
 struct Deregistered {
@@ -92,7 +96,7 @@ struct Destroying {
 
 // Requests.
 
-/// Its scatter list comes with it, unless it is inline.
+/// Its scatter list comes with it. An inline one has no keys, and may name a copy of the data.
 struct SendPosted {
   uint64_t wr_id;
   RemoteAddress remote;

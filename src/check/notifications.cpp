@@ -1,0 +1,60 @@
+// Which completions an event is coming for, and which events the program owes.
+
+#include "check/analyser.h"
+#include "check/rules/rules.h"
+
+namespace verbatim::check {
+
+void Analyser::add_completion(Cq& cq) {
+  ++cq.queued;
+  if (!cq.armed || cq.solicited_only) return;
+  cq.armed = false;
+  cq.event_due = true;
+}
+
+void Analyser::take_completion(const Actor& actor, trace::ObjectId id) {
+  rules::end_wait(world_.ledger, actor.process, actor.id, false);
+  const auto found = actor.process.cqs.find(id);
+  if (found == actor.process.cqs.end()) return;
+  Cq& cq = found->second;
+  if (cq.queued > 0) --cq.queued;
+  if (cq.older_than_arming > 0) --cq.older_than_arming;
+}
+
+void Analyser::on(const Actor& actor, const trace::Armed& event) {
+  const auto found = actor.process.cqs.find(event.cq);
+  if (found == actor.process.cqs.end()) return;
+  Cq& cq = found->second;
+  cq.last_armed = actor.origin;
+  cq.armed = true;
+  cq.solicited_only = event.solicited_only;
+  // Whoever asks for solicited events alone expects other completions to wait.
+  cq.older_than_arming = event.holds_completions && !event.solicited_only ? cq.queued : 0;
+}
+
+void Analyser::on(const Actor& actor, const trace::AwaitingEvent& event) {
+  if (event.blocks) actor.process.waits[actor.id] = {event.channel, actor.origin};
+}
+
+void Analyser::on(const Actor& actor, const trace::EventTaken& event) {
+  Process& process = actor.process;
+  if (const auto cq = process.cqs.find(event.object);
+      cq != process.cqs.end() && !event.asynchronous) {
+    cq->second.event_due = true;
+    rules::end_wait(world_.ledger, process, actor.id, true);
+    cq->second.event_due = cq->second.armed = false;
+  }
+  TakenEvents& events = process.events[event.object];
+  ++events.unacknowledged;
+  events.taken = actor.origin;
+  events.taker = actor.id;
+}
+
+void Analyser::on(const Actor& actor, const trace::EventsAcknowledged& event) {
+  TakenEvents& events = actor.process.events[event.object];
+  events.unacknowledged -= event.count;
+  rules::check_acknowledgement(world_.ledger, actor, events);
+  if (events.unacknowledged <= 0) actor.process.events.erase(event.object);
+}
+
+}  // namespace verbatim::check

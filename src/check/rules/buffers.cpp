@@ -1,0 +1,87 @@
+// A request's own buffers are the adapter's from its post until its completion is polled.
+
+#include <fmt/core.h>
+
+#include "check/rules/rules.h"
+
+namespace verbatim::check::rules {
+namespace {
+
+bool is_held(const Mark& mark, const Clock& viewer) {
+  return mark.is_local() && !mark.request->is_retired_for(viewer);
+}
+
+Draft in_flight(std::string_view use, const Mark& held, Range bytes, Cited at) {
+  const Request& request = *held.request;
+  const char* part = held.role == Mark::kSource ? "source" : request.qp ? "result" : "buffer";
+  const char* when = "before its completion has been polled";
+  if (request.retired) {
+    when = "with nothing to order this after the poll of its completion, in another thread";
+  } else if (request.qp && !request.has(IBV_SEND_SIGNALED)) {
+    when = "before a later completion of its send queue has been polled, as it is unsignaled";
+  }
+  return {Rule::kBufferInFlight,
+          Severity::kError,
+          fmt::format("{} the {} of a posted {} {}", use, part, request.name(), when),
+          bytes,
+          {std::move(at), request.post()}};
+}
+
+void check_earlier_touch(Ledger& ledger, const NicAccess& access, const std::optional<Touch>& touch,
+                         const char* kind) {
+  if (!touch || access.clock().covers(touch->epoch)) return;
+  ledger.add({Rule::kBufferInFlight,
+              Severity::kError,
+              fmt::format("nothing orders a {} in one thread before the {} that another posts on "
+                          "the same bytes",
+                          kind, access.request().name()),
+              access.bytes,
+              {{fmt::format("the {}", kind), touch->origin}, access.request().post()}});
+}
+
+/// Whether a request may not use bytes that an earlier one holds, and how badly.
+std::optional<Severity> clash(const NicAccess& access, const Mark& held) {
+  const Request& request = access.request();
+  // What one send queue does to itself is a matter of fences.
+  if (request.qp && held.request->qp == request.qp && !request.has(IBV_SEND_INLINE)) return {};
+  const bool with_receive = !request.qp || !held.request->qp;
+  const Mark::Role role = access.mark.role;
+  if (role == Mark::kWritten && held.role == Mark::kSource) {
+    return held.request->is_done_for(access.clock()) ? std::optional<Severity>() : Severity::kError;
+  }
+  if (role == held.role || !access.mark.is_local()) return {};
+  // The protocol may well keep the peer from sending until the other request is done.
+  return with_receive && !held.request->message ? Severity::kNote : Severity::kError;
+}
+
+}  // namespace
+
+void check_buffers(Ledger& ledger, const CpuAccess& access, const Cell& cell) {
+  for (const Mark& mark : cell.marks) {
+    if (is_held(mark, access.clock()) && (access.stores() || mark.role == Mark::kDestination)) {
+      ledger.add(in_flight(fmt::format("the program {}", access.verb()), mark, access.bytes,
+                           access.cited()));
+    }
+  }
+}
+
+void check_buffers(Ledger& ledger, const NicAccess& access, const Cell& cell) {
+  const Mark::Role role = access.mark.role;
+  if (access.mark.is_local()) {
+    check_earlier_touch(ledger, access, cell.store, "store");
+  }
+  if (role == Mark::kDestination) check_earlier_touch(ledger, access, cell.load, "load");
+
+  for (const Mark& mark : cell.marks) {
+    if (!is_held(mark, access.clock())) continue;
+    const std::optional<Severity> severity = clash(access, mark);
+    if (!severity) continue;
+    Draft draft = in_flight(fmt::format("a {} {}", access.request().name(),
+                                        role == Mark::kSource ? "reads" : "may overwrite"),
+                            mark, access.bytes, access.request().post());
+    draft.severity = *severity;
+    ledger.add(std::move(draft));
+  }
+}
+
+}  // namespace verbatim::check::rules

@@ -1,0 +1,146 @@
+// Written data is good only once it has been published. But a program may load a word before
+// that, to see whether it has come. So a load at a place that is ever seen to spin is no finding,
+// and what matters is what the program goes on to read.
+
+#include <fmt/core.h>
+
+#include "check/rules/rules.h"
+
+namespace verbatim::check::rules {
+namespace {
+
+constexpr std::string_view kWhatPublishes =
+    "no Send, immediate, Atomic or Read on its QP has published";
+
+bool is_unpublished(const Mark& mark, const Clock& viewer) {
+  return mark.role == Mark::kWritten && !mark.request->is_placed_for(viewer);
+}
+
+bool has_heard_of(const Request& write, const Clock& viewer) {
+  return write.posted.tick != 0 && viewer.covers(write.posted);
+}
+
+/// Whether the viewer has polled for this Write, or for one behind it.
+const Glimpse* glimpse_relied_on(const Request& write, const Clock& viewer) {
+  if (write.qp->glimpsed.known(viewer, write.sequence + 1)) return &write.qp->last_glimpse;
+  return write.glimpse && viewer.covers(write.glimpse->epoch) ? &*write.glimpse : nullptr;
+}
+
+/// `use` is a subject and its verb.
+Draft describe(const Mark& mark, const Clock& viewer, std::string_view use, Range bytes, Cited at) {
+  const Request& write = *mark.request;
+  Draft draft{Rule::kUnpublishedWrite,
+              Severity::kError,
+              fmt::format("{} data from a Write that {}", use, kWhatPublishes),
+              bytes,
+              {std::move(at), write.post()}};
+  const Glimpse* glimpse = glimpse_relied_on(write, viewer);
+  if (glimpse == nullptr) return draft;
+
+  draft.places.push_back({"the flag was polled", glimpse->origin});
+  if (glimpse != &write.qp->last_glimpse) {
+    draft.rule = Rule::kInMessageOrder;
+    draft.message = fmt::format(
+        "{} one part of a Write after polling another, which may have landed first", use);
+    return draft;
+  }
+  const bool relaxed = glimpse->relaxed || mark.region->allows(IBV_ACCESS_RELAXED_ORDERING);
+  draft.rule = Rule::kPolledWriteFlag;
+  draft.severity = relaxed ? Severity::kError : Severity::kNote;
+  draft.message = fmt::format("{} data from a Write after polling a flag from a later Write{}", use,
+                              relaxed ? ", which relaxed ordering lets land first" : "");
+  return draft;
+}
+
+void record_glimpse(const CpuAccess& access, const Mark& mark) {
+  Request& write = *mark.request;
+  const Glimpse glimpse{access.actor.thread.now,
+                        access.actor.origin,
+                        write.origin,
+                        {access.is.address, access.is.length},
+                        mark.region->allows(IBV_ACCESS_RELAXED_ORDERING)};
+  if (!write.glimpse) write.glimpse = glimpse;
+  if (write.qp->glimpsed.known(access.clock(), write.sequence)) return;
+  write.qp->glimpsed.witness(glimpse.epoch, write.sequence);
+  write.qp->last_glimpse = glimpse;
+}
+
+void check_write(Ledger& ledger, const CpuAccess& access, Mark& mark) {
+  const Request& write = *mark.request;
+  const bool same_word = write.glimpse && write.glimpse->bytes.holds(access.bytes);
+  if (mark.seen || same_word || (access.loads() && ledger.polls(access.actor.origin.stack))) {
+    if (!access.loads()) return;
+    mark.seen = true;
+    return record_glimpse(access, mark);
+  }
+
+  Draft draft = describe(mark, access.clock(), fmt::format("the program {}", access.verb()),
+                         access.bytes, access.cited());
+  if (const Glimpse* glimpse = glimpse_relied_on(write, access.clock())) {
+    ledger.excuse(Rule::kUnpublishedWrite, glimpse->origin, glimpse->post);
+  }
+  if (!access.loads() || !access.is_word()) return ledger.add(std::move(draft));
+
+  // It may be a flag that was there at the first look, and is excused if data is read after it.
+  if (draft.rule == Rule::kUnpublishedWrite && !has_heard_of(write, access.clock())) {
+    if (write.is.length <= sizeof(uint64_t)) {
+      draft.severity = Severity::kNote;
+      draft.message += ", which is wrong unless it is polling that word";
+    }
+    mark.seen = true;
+    record_glimpse(access, mark);
+  }
+  ledger.suspect(std::move(draft));
+}
+
+}  // namespace
+
+void recognise_polling(Ledger& ledger, const CpuAccess& access, const Cell& cell) {
+  const trace::Accessed& is = access.is;
+  const uint64_t loaded = uint64_t{is.count} * is.width;
+  // Going over a whole buffer twice is not spinning.
+  const bool spins = loaded > is.length && (is.length <= is.width || loaded % is.length != 0);
+  const trace::StackId here = access.actor.origin.stack;
+  if (spins) ledger.learn_that_it_polls(here);
+
+  // A loop may be cut up by other events, and a compiler may give its first turn code of its own.
+  const std::optional<Touch>& before = cell.load;
+  if (!before || !before->word || !access.is_word() || before->thread != access.actor.id ||
+      before->activity != access.actor.thread.activity) {
+    return;
+  }
+  if (spins || before->origin.stack == here || cell.written_since_load) {
+    ledger.learn_that_it_polls(before->origin.stack);
+    ledger.learn_that_it_polls(here);
+  }
+}
+
+void check_publication(Ledger& ledger, const CpuAccess& access, Cell& cell) {
+  for (Mark& mark : cell.marks) {
+    if (is_unpublished(mark, access.clock())) check_write(ledger, access, mark);
+  }
+}
+
+void check_publication(Ledger& ledger, const NicAccess& access, const Cell& cell) {
+  const Request& request = access.request();
+  const Mark::Role role = access.mark.role;
+  if (role == Mark::kWritten && cell.load && !access.clock().covers(cell.load->epoch)) {
+    ledger.suspect({Rule::kUnpublishedWrite,
+                    Severity::kError,
+                    "the program reads bytes that a Write is free to change at that moment",
+                    access.bytes,
+                    {{"the load", cell.load->origin}, request.post()}});
+  }
+  if (role != Mark::kSource && role != Mark::kRead) return;
+
+  // A reader that knows nothing of the Write takes its chances, as optimistic protocols do.
+  for (const Mark& mark : cell.marks) {
+    if (is_unpublished(mark, access.clock()) && !mark.seen && mark.request->qp != request.qp &&
+        has_heard_of(*mark.request, access.clock())) {
+      ledger.add(describe(mark, access.clock(), fmt::format("a {} takes", request.name()),
+                          access.bytes, request.post()));
+    }
+  }
+}
+
+}  // namespace verbatim::check::rules

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "check/finding.h"
+#include "cli/command.h"
+#include "fabric/location.h"
+#include "os/fd.h"
+
+/// A fabric's checks share one analyser, which is a process of its own and ends with the last.
+namespace verbatim::cli {
+
+void add_analyser_command(CommandLine& line);
+
+/// One check's connection to the analyser.
+class Analysis {
+ public:
+  using Deliver = std::function<void(const check::Finding&)>;
+
+  /// Once this returns, programs that open the device are analysed. Findings are delivered for
+  /// those that this process starts.
+  Analysis(const fabric::Location& location, Deliver deliver);
+
+  /// Delivers the findings that have come.
+  void follow();
+  /// Delivers the rest. Returns whether the analyser saw all that happened.
+  bool finish();
+
+ private:
+  void receive(int flags);
+
+  os::Fd socket_;
+  Deliver deliver_;
+  bool complete_ = false;
+};
+
+}  // namespace verbatim::cli

@@ -1,0 +1,72 @@
+#include "report/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace verbatim::report {
+namespace {
+
+bool is_the_systems(const Frame& frame) {
+  const std::string name = base_name(frame.module);
+  const auto is = [&](const char* library) { return name.starts_with(library); };
+  return frame.file.starts_with("/usr/include/") || frame.file.starts_with("/usr/lib/") ||
+         frame.file.ends_with("/infiniband/verbs.h") ||
+         std::ranges::any_of(std::array{"libc.so", "libstdc++.so", "libatomic.so", "libibverbs.so",
+                                        "libibumad.so", "librdmacm.so"},
+                             is);
+}
+
+/// By source line, so that one mistake is one entry, however many instructions, callers and
+/// processes it has.
+std::string place_of(const Entry& entry) {
+  std::string place = fmt::format("{} {}", fmt::underlying(entry.finding.rule),
+                                  fmt::underlying(entry.finding.severity));
+  for (const Stack& stack : entry.stacks) {
+    const Frame* frame = stack.culprit();
+    if (frame == nullptr) continue;
+    place += frame->line != 0 ? fmt::format("\n{}:{}", frame->file, frame->line)
+                              : fmt::format("\n{}+{}", frame->module, frame->offset);
+  }
+  return place;
+}
+
+}  // namespace
+
+const Frame* Stack::culprit() const {
+  if (frames.empty()) return nullptr;
+  const auto own = std::ranges::find_if_not(frames, is_the_systems);
+  return own != frames.end() ? &*own : &frames.front();
+}
+
+Stack Report::symbolised(const check::CallStack& stack) const {
+  Stack result{stack.role, stack.pid};
+  for (const check::CodeAddress& address : stack.frames) {
+    std::ranges::move(symbolise_(address), std::back_inserter(result.frames));
+    if (result.frames.back().function == "main") break;
+  }
+  return result;
+}
+
+const Entry* Report::add(const check::Finding& finding) {
+  Entry entry{finding};
+  std::vector<Frame> frames;
+  for (const check::CallStack& stack : finding.stacks) {
+    std::ranges::copy(entry.stacks.emplace_back(symbolised(stack)).frames,
+                      std::back_inserter(frames));
+  }
+  // A line may be suppressed under one caller and not under another.
+  const bool unwanted = suppressions_.cover(finding.rule, frames);
+  const auto [place, is_new] = places_.try_emplace((unwanted ? "-" : "+") + place_of(entry));
+  if (unwanted) return nullptr;
+  if (is_new) return place->second = &entries_.emplace_back(std::move(entry));
+  place->second->finding.count += finding.count;
+  return nullptr;
+}
+
+size_t Report::count(check::Severity severity) const {
+  return std::ranges::count(entries_, severity,
+                            [](const Entry& entry) { return entry.finding.severity; });
+}
+
+}  // namespace verbatim::report
