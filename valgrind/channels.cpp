@@ -52,13 +52,14 @@ std::optional<SyncKey> key_of_descriptor(uint64_t fd) {
 
 /// By its last part alone, since the folder has many spellings.
 std::optional<SyncKey> key_of_path(uint64_t path) {
-  uint64_t hash = 1;
+  constexpr uint64_t kEmpty = 0x70617468;
+  uint64_t hash = kEmpty;
   for (uint64_t next = path;; ++next) {
     const bool new_page = next == path || next % VKI_PAGE_SIZE == 0;
     if (new_page && !VG_(am_is_valid_for_client)(next, 1, VKI_PROT_READ)) return std::nullopt;
     const uint8_t letter = *reinterpret_cast<const uint8_t*>(next);
     if (letter == 0) return SyncKey{hash};
-    hash = letter == '/' ? 1 : mix(hash ^ letter);
+    hash = letter == '/' ? kEmpty : mix(hash ^ letter);
   }
 }
 

@@ -154,22 +154,32 @@ class RingWriter {
     return false;
   }
 
+  static time_t seconds() {
+    timespec now{};
+    System::call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+    return now.tv_sec;
+  }
+
   /// Gives up at once if the reader has died, and after some seconds if nothing comes of waiting.
   /// Then nobody waits again until the reader has moved.
   template <class Condition>
   [[gnu::noinline]] bool await(Condition done) {
     static constexpr timespec kNap{0, 250'000};
-    constexpr int kNaps = 20'000;
-    for (int naps = 0; !done(); ++naps) {
+    constexpr time_t kPatienceSeconds = 5;
+    for (time_t since = seconds(); !done();) {
       const uint64_t beat = stream_->heartbeat;
-      if (naps == kNaps || stream_->magic != Stream::kMagic || stream_->stalled_at == beat ||
+      if (seconds() - since > kPatienceSeconds || stream_->magic != Stream::kMagic ||
+          stream_->stalled_at == beat ||
           System::call(SYS_kill, static_cast<long>(stream_->reader), 0) == -ESRCH) {
         stream_->stalled_at = beat;
         stream_->lost = true;
         return false;
       }
+      const time_t before = seconds();
       System::call(SYS_nanosleep, &kNap, nullptr);
-      if (ring_ != nullptr && stream_->heartbeat != beat) naps = 0;
+      // Time for which this process was stopped does not count against the reader.
+      if (seconds() - before > 1) since = seconds();
+      if (ring_ != nullptr && stream_->heartbeat != beat) since = seconds();
     }
     return true;
   }

@@ -34,6 +34,13 @@ add_verbs_program(threaded clients/threaded.cpp)
 target_compile_options(threaded PRIVATE -fsanitize=thread)
 target_link_options(threaded PRIVATE -fsanitize=thread)
 
+add_executable(print_events clients/print_events.cpp)
+target_compile_options(print_events PRIVATE -O0)
+target_link_libraries(print_events PRIVATE verbatim_trace)
+add_executable(observed clients/observed.cpp)
+target_compile_options(observed PRIVATE -O0 -g1 -fno-builtin)
+target_link_libraries(observed PRIVATE ibverbs)
+
 add_executable(confine clients/confine.cpp)
 
 find_package(PkgConfig REQUIRED)

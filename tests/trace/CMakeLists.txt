@@ -1,0 +1,5 @@
+add_executable(stream_tests stream_test.cpp)
+target_compile_options(stream_tests PRIVATE -O0)
+target_link_libraries(stream_tests PRIVATE verbatim_trace GTest::gtest_main)
+add_test(NAME stream COMMAND stream_tests)
+set_tests_properties(stream PROPERTIES TIMEOUT 300)
