@@ -286,6 +286,9 @@ class Operation {
     completion.kind = Completion::kReceive;
     completion.slot = receive.slot;
     if (message_.completes_ahead != nullptr && completion.status == IBV_WC_SUCCESS) {
+      if constexpr (!Lane::kExpress) {
+        trace::emit(trace::Completed{message_.sender.number, request_.slot, false, IBV_WC_SUCCESS});
+      }
       complete_ahead(*message_.completes_ahead, request_);
     }
     complete(pipeline_, QpCq::receive(queue_), completion, request_.has(IBV_SEND_SOLICITED));

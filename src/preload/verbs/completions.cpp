@@ -11,9 +11,20 @@ using driver::CompletionQueue;
 
 CompletionQueue& queue_of(ibv_cq_ex* cq) { return static_cast<CompletionQueue&>(*cq); }
 
+/// The value may stay in a register, where the CPU observer would not see it.
+[[gnu::noinline, gnu::cold]] void trace_use(const ibv_wc& completion, const void* field) {
+  if (completion.status == IBV_WC_SUCCESS || field == &completion.vendor_err ||
+      field == &completion.qp_num)
+    return;
+  const auto offset = static_cast<const char*>(field) - reinterpret_cast<const char*>(&completion);
+  trace::emit_call(trace::UndefinedFieldUsed{static_cast<uint32_t>(offset)});
+}
+
 template <auto kField, class Result>
 Result read_field(ibv_cq_ex* cq) {
-  return queue_of(cq).current().*kField;
+  const ibv_wc& completion = queue_of(cq).current();
+  if (trace::active()) trace_use(completion, &(completion.*kField));
+  return completion.*kField;
 }
 
 uint64_t read_wallclock(ibv_cq_ex* cq) {
