@@ -14,8 +14,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
 file(COPY ${VALGRIND_PRELOAD} DESTINATION ${PROJECT_BINARY_DIR}/${folder})
 
-add_executable(observer_tool accesses.cpp channels.cpp instrument.cpp mappings.cpp pages.cpp
-  runs.cpp runtime.cpp system_calls.cpp threads.cpp timeline.cpp tool.cpp)
+add_executable(observer_tool accesses.cpp channels.cpp instrument.cpp mappings.cpp overrides.cpp
+  pages.cpp runs.cpp runtime.cpp system_calls.cpp threads.cpp timeline.cpp tool.cpp)
 set_target_properties(observer_tool PROPERTIES OUTPUT_NAME verbatim-amd64-linux
   POSITION_INDEPENDENT_CODE OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(observer_tool PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -25,7 +25,8 @@ target_compile_definitions(observer_tool PRIVATE
 target_compile_options(observer_tool PRIVATE -O2 -fno-pie -fno-exceptions -fno-rtti
   -fno-stack-protector -fno-strict-aliasing -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)
 target_link_options(observer_tool PRIVATE -static -no-pie -nodefaultlibs -nostartfiles -u _start
-  LINKER:-Ttext-segment=${load_address},--wrap=vgModuleLocal_get_linux_syscall_entry)
+  LINKER:-Ttext-segment=${load_address},--wrap=vgModuleLocal_get_linux_syscall_entry
+  LINKER:--wrap=vgModuleLocal_read_debuginfo_dwarf3,--wrap=vgModuleLocal_img_from_local_file)
 target_link_directories(observer_tool PRIVATE ${VALGRIND_LIBRARY_DIRS})
 target_link_libraries(observer_tool PRIVATE stdc++ ${VALGRIND_LIBRARIES} gcc-sup-amd64-linux)
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "accesses.h"
+#include "opcodes.h"
 
 extern "C" {
 #include <libvex_guest_amd64.h>
@@ -21,12 +22,6 @@ bool poison_expected;
 
 IRExpr* number(uint64_t value) { return IRExpr_Const(IRConst_U64(value)); }
 IRExpr* address_of(const void* own) { return number(reinterpret_cast<uint64_t>(own)); }
-
-/// push, pop, call, ret and leave move only what belongs to a function's own frame.
-bool keeps_frames(const uint8_t* code) {
-  const uint8_t opcode = (code[0] & 0xf0) == 0x40 ? code[1] : code[0];
-  return (opcode & 0xf0) == 0x50 || opcode == 0xe8 || opcode == 0xc3 || opcode == 0xc9;
-}
 
 void explain_avx512(uint64_t address) {
   VG_(printf)
@@ -56,6 +51,7 @@ class Instrumenter {
         if (first) begin_block();
         continue;
       }
+      if (statement->tag == Ist_Exit) save_log_end();
       if (logs_ && instruction_ != 0 && !skips_instruction_) {
         add_logged(statement);
       } else {
@@ -85,6 +81,9 @@ class Instrumenter {
     if (log_end_ == nullptr) log_end_ = load(Ity_I64, address_of(&access_log.end));
     return log_end_;
   }
+  void save_log_end() {
+    if (std::exchange(log_end_moved_, false)) store(address_of(&access_log.end), log_end_);
+  }
   IRExpr* log_exceeds(size_t entries) {
     return compute(Iop_CmpLT64U, address_of(&access_log.entries[entries]), log_end());
   }
@@ -98,6 +97,7 @@ class Instrumenter {
   /// Calls a function that may unwind the stack and empty the log.
   void call_if(IRExpr* condition, void (*function)(uint64_t, uint64_t, uint64_t),
                uint64_t instruction, IRExpr* stack, IRExpr* last) {
+    save_log_end();
     IRDirty* call = unsafeIRDirty_0_N(0, "observer", reinterpret_cast<void*>(function),
                                       mkIRExprVec_3(number(instruction), stack, last));
     call->guard = condition;
@@ -115,7 +115,8 @@ class Instrumenter {
     const auto& mark = statements_[index]->Ist.IMark;
     instruction_ = mark.addr;
     next_instruction_ = mark.addr + mark.len;
-    skips_instruction_ = mark.len == 0 || keeps_frames(reinterpret_cast<const uint8_t*>(mark.addr));
+    skips_instruction_ = mark.len == 0 || Opcode(mark.addr).keeps_frames();
+    zeroed_register_ = -1;
     is_atomic_ = false;
     while (++index < statements_.size() && statements_[index]->tag != Ist_IMark) {
       is_atomic_ |= statements_[index]->tag == Ist_CAS;
@@ -135,6 +136,7 @@ class Instrumenter {
 
   /// The call or the return has been made, so the stack pointer is put back for the unwinder.
   void end_block() {
+    save_log_end();
     if (block_->jumpkind == Ijk_Call && logs_) {
       call_if(log_exceeds(0), read_log, instruction_,
               compute(Iop_Add64, stack_pointer(), number(8)), number(next_instruction_));
@@ -145,9 +147,11 @@ class Instrumenter {
       IRExpr* entry = load(Ity_I64, address_of(&library_entry));
       store(address_of(&library_entry),
             compute(IRExpr_ITE(compute(Iop_CmpLT64U, entry, stack), number(0), entry)));
-    } else if (constexpr uint8_t kEvexPrefix = 0x62;
-               block_->jumpkind == Ijk_NoDecode &&
-               *reinterpret_cast<const uint8_t*>(instruction_) == kEvexPrefix) {
+    } else if (block_->jumpkind == Ijk_ClientReq && !in_library_ &&
+               !file_at(start_).ends_with("/vgpreload_core-amd64-linux.so")) {
+      // Some libraries behave differently if they find that they are under Valgrind.
+      block_->jumpkind = Ijk_Boring;
+    } else if (block_->jumpkind == Ijk_NoDecode && Opcode(instruction_).is_avx512()) {
       add(IRStmt_Dirty(unsafeIRDirty_0_N(0, "explain", reinterpret_cast<void*>(explain_avx512),
                                          mkIRExprVec_1(number(instruction_)))));
     }
@@ -163,7 +167,8 @@ class Instrumenter {
     store(entry, address);
     store(compute(Iop_Add64, entry, number(offsetof(LogEntry, instruction))),
           number(std::bit_cast<uint64_t>(instruction)));
-    store(address_of(&access_log.end), log_end_ = compute(Iop_Add64, entry, step));
+    log_end_ = compute(Iop_Add64, entry, step);
+    log_end_moved_ = true;
     if (integer && type != Accessed::kLoad) {
       call_if(compute(Iop_CmpNE64, look_up(filters.shared, address), number(0)), read_log,
               instruction_, stack_pointer(), number(instruction_));
@@ -171,7 +176,8 @@ class Instrumenter {
   }
 
   void log(IRExpr* address, IRType value, Accessed::Type type, IRExpr* condition = nullptr) {
-    log(address, sizeofIRType(value), type, value >= Ity_I8 && value <= Ity_I64, condition);
+    const bool integer = value >= Ity_I8 && value <= Ity_I64 && !Opcode(instruction_).is_vector();
+    log(address, sizeofIRType(value), type, integer, condition);
   }
 
   /// Wider loads copy fields without using them. A narrower one is part of its aligned word.
@@ -184,8 +190,22 @@ class Instrumenter {
             stack_pointer(), word);
   }
 
+  /// Valgrind loads a scalar by zeroing a vector register and then setting its low lane. Reading
+  /// that back stalls the processor, which takes most of a floating-point loop's time.
+  IRStmt* set_whole_register(IRStmt* put) {
+    const auto [offset, value] = put->Ist.Put;
+    const IRType type = type_of(value);
+    const bool zeroes =
+        type == Ity_V128 && value->tag == Iex_Const && value->Iex.Const.con->Ico.V128 == 0;
+    if (std::exchange(zeroed_register_, zeroes ? offset : -1) != offset ||
+        (type != Ity_I32 && type != Ity_I64))
+      return put;
+    return IRStmt_Put(offset, compute(type == Ity_I64 ? Iop_64UtoV128 : Iop_32UtoV128, value));
+  }
+
   void add_logged(IRStmt* statement) {
     const auto& is = statement->Ist;
+    if (statement->tag == Ist_Put) return add(set_whole_register(statement));
     if (statement->tag == Ist_WrTmp && is.WrTmp.data->tag == Iex_Load) {
       const auto& loaded = is.WrTmp.data->Iex.Load;
       add(statement);
@@ -225,11 +245,13 @@ class Instrumenter {
   bool in_library_;
   bool logs_;
   IRExpr* log_end_ = nullptr;
+  bool log_end_moved_ = false;
 
   uint64_t instruction_ = 0;
   uint64_t next_instruction_ = 0;
   bool skips_instruction_ = false;
   bool is_atomic_ = false;
+  Int zeroed_register_ = -1;
 };
 
 }  // namespace

@@ -89,6 +89,7 @@ std::vector<std::string> valgrind_options() {
           "--command-line-only=yes",
           "--trace-children=yes",
           "--vgdb=no",
+          "--sim-hints=lax-ioctls",
           "--fair-sched=yes",
           "--run-libc-freeres=no",
           "--run-cxx-freeres=no",

@@ -185,22 +185,3 @@ void start_system_calls() {
 void count_system_callers() { calls = new Call[VG_N_THREADS](); }
 
 }  // namespace verbatim::observer
-
-/// Valgrind's table entry for a system call: what runs before it and after it.
-struct CallHandlers {
-  void (*before)();
-  void (*after)();
-};
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
-extern "C" const CallHandlers* __real_vgModuleLocal_get_linux_syscall_entry(UInt number);
-
-/// Valgrind answers ENOSYS to calls that it does not know. These neither block nor map memory, so
-/// they can go straight to the kernel.
-extern "C" const CallHandlers* __wrap_vgModuleLocal_get_linux_syscall_entry(UInt number) {
-  static constexpr CallHandlers kPassOn{[] {}, nullptr};
-  const CallHandlers* known = __real_vgModuleLocal_get_linux_syscall_entry(number);
-  const bool harmless = verbatim::observer::is_one_of(
-      number, {SYS_pidfd_open, SYS_pidfd_getfd, SYS_pidfd_send_signal, SYS_mlock2, SYS_faccessat2});
-  return known == nullptr && harmless ? &kPassOn : known;
-}
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
