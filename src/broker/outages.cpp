@@ -28,7 +28,9 @@ void Outages::start(const fabric::StartOutage& request) {
   if (outage.rule.length != os::Duration{}) outage.timer.set_after(outage.rule.length);
   for (fabric::Process& process : nic_.memory.processes.table) {
     if (process.id == fabric::ProcessId{} || process.identity.host != request.host) continue;
-    nic_.memory.record(process.id, nic::RuleFired{request.rule});
+    if (outage.rule.kind == FaultKind::kPortDown || outage.rule.applies_to(process.identity)) {
+      nic_.memory.record(process.id, nic::RuleFired{request.rule});
+    }
   }
   update(request.host);
 }

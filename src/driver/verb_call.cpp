@@ -33,6 +33,13 @@ void VerbCall::explain(int error, const char* cause) const {
                                     fabric::to_text<nic::Refusal::kMaxCauseLength>(cause), rule_});
 }
 
+void explain_unsupported(std::string_view function) {
+  if (const std::shared_ptr<Driver> driver = current_driver()) {
+    const fabric::Name verb = fabric::to_name(function.substr(function.find("v_") + 2));
+    explain_refusal(*driver, verb.data(), EOPNOTSUPP, "the device does not have this verb");
+  }
+}
+
 [[gnu::cold]] void explain_refusal(const Driver& driver, const char* verb, int error,
                                    const char* format, ...) {
   // A forked child has none of its parent's shared memory.

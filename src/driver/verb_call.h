@@ -25,6 +25,9 @@ class VerbCall {
   fabric::RuleId rule_{};
 };
 
+/// For a verb that the device does not have, by its whole name.
+void explain_unsupported(std::string_view function);
+
 /// Logs why a verb on the data path was refused. It allocates nothing.
 [[gnu::format(printf, 4, 5)]] void explain_refusal(const Driver& driver, const char* verb,
                                                    int error, const char* format, ...);

@@ -94,6 +94,7 @@ constexpr auto kReasons =
 
 uint64_t read_verbs(std::string_view list) {
   std::vector<Choice> verbs;
+  verbs.reserve(kVerbNames.size() + 1);
   for (const std::string_view name : kVerbNames) verbs.push_back({name, 1ULL << verbs.size()});
   verbs.push_back({"any", UINT64_MAX});
   return read_set(list, "a control verb", verbs, "ibv_");
@@ -189,6 +190,7 @@ void set(FaultRule& rule, std::string_view key, std::string_view value) {
 
 const KindSyntax& read_kind(std::string_view word) {
   std::vector<Choice> kinds;
+  kinds.reserve(kKinds.size());
   for (const KindSyntax& syntax : kKinds) kinds.push_back({syntax.name, kinds.size()});
   return kKinds[read_choice(word, "a kind of fault", kinds)];
 }

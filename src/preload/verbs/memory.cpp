@@ -52,9 +52,19 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   if (window == nullptr || bind == nullptr || qp->qp_type == IBV_QPT_XRC_RECV) return EINVAL;
   const ibv_mw_bind_info& binding = bind->bind_info;
-  if ((binding.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) return EINVAL;
-  if (binding.mr == nullptr && (binding.addr != 0 || binding.length != 0)) return EINVAL;
-  if (binding.mr != nullptr && binding.mr->pd != window->pd) return EPERM;
+  const auto refuse = [&](int error, const char* cause) {
+    driver::explain_refusal(driver::QueuePair::from(qp).driver(), "bind_mw", error, "%s", cause);
+    return error;
+  };
+  if ((binding.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) {
+    return refuse(EINVAL, "a type 1 window cannot be zero-based");
+  }
+  if (binding.mr == nullptr && (binding.addr != 0 || binding.length != 0)) {
+    return refuse(EINVAL, "there is a range, and no region");
+  }
+  if (binding.mr != nullptr && binding.mr->pd != window->pd) {
+    return refuse(EPERM, "the window and the region are in different protection domains");
+  }
   ibv_send_wr request{
       .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {window, ibv_inc_rkey(window->rkey), binding};

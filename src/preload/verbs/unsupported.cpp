@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "driver/verb_call.h"
 #include "preload/export.h"
 
 struct verbs_ex_private;
@@ -17,6 +18,7 @@ struct verbs_ex_private;
 #define VERBATIM_REFUSE(name, failure)                          \
   VERBATIM_EXPORT decltype(failure) refuse_##name() asm(#name); \
   decltype(failure) refuse_##name() {                           \
+    verbatim::driver::explain_unsupported(#name);               \
     errno = EOPNOTSUPP;                                         \
     return failure;                                             \
   }
