@@ -240,9 +240,9 @@ TEST_F(Log, RefusedVerbs) {
   EXPECT_EQ(ibv_import_pd(context, 1), nullptr);
   EXPECT_TRUE(is_logged("ibv_import_pd failed with EOPNOTSUPP: the device does not have this"));
   const auto window = own(ibv_alloc_mw(pd, IBV_MW_TYPE_1));
-  ibv_mw_bind no_region{.bind_info = {.length = 8}};
-  EXPECT_EQ(ibv_bind_mw(a.qp, window, &no_region), EINVAL);
-  EXPECT_TRUE(is_logged("ibv_bind_mw failed with EINVAL: there is a range, and no region"));
+  ibv_mw_bind zero_based{.bind_info = {.mw_access_flags = IBV_ACCESS_ZERO_BASED}};
+  EXPECT_EQ(ibv_bind_mw(a.qp, window, &zero_based), EINVAL);
+  EXPECT_TRUE(is_logged("ibv_bind_mw failed with EINVAL: a type 1 window cannot be zero-based"));
   EXPECT_EQ(ibv_dealloc_pd(pd), EBUSY);
   EXPECT_TRUE(is_logged("ibv_dealloc_pd failed with EBUSY: the object is still in use"));
   EXPECT_EQ(send(100).with(IBV_SEND_INLINE).try_post(a.qp), EINVAL);
