@@ -10,7 +10,7 @@ from harness.subnets import fat_tree, subnet_up, write_file
 
 
 def pytest_addoption(parser):
-    parser.addoption("--build", type=Path, default=Path(__file__).parents[2] / "build",
+    parser.addoption("--build", type=Path, default=Path(__file__).resolve().parents[2] / "build",
                      help="the build folder")
     parser.addoption("--packaged", type=Path,
                      help="for test_install.py: a folder with `prefix` and `verbatim.deb`")
