@@ -232,7 +232,7 @@ void CompletionQueue::end() { finish_poll(true); }
 
 /// Arming a ConnectX CQ that holds completions raises an event at once, and programs have come
 /// to rely on that. One that has just taken an event is about to poll, so it gets another only if
-/// that poll leaves some behind.
+/// that poll leaves some behind. The least forgiving NIC does no such favour (C10-113).
 int CompletionQueue::arm(bool solicited_only) {
   if (driver().inherited()) return EINVAL;
   // A completion that came after this would forgive a program that does not poll again.
@@ -243,7 +243,7 @@ int CompletionQueue::arm(bool solicited_only) {
     trace::emit_call(
         trace::Armed{traced(subject()), solicited_only, ring_.filled(ring_.header().head)});
   }
-  if (solicited_only || channel == nullptr) return 0;
+  if (solicited_only || channel == nullptr || driver().seed()) return 0;
   if (announced_.load(std::memory_order_relaxed)) {
     owes_event_.store(true, std::memory_order_relaxed);
   } else {

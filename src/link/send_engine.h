@@ -24,9 +24,11 @@ nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkReq
   const nic::Path& path = datagram ? request.path : context.path;
   fabric::Flow* flow = flow_for(pipeline, qp, path, datagram);
   if (UNLIKELY(flow == nullptr)) return nic::Verdict::kBusy;
-  // A fault rule may want to delay the completion.
-  const bool completes_ahead = qp.one_cq && request.has(IBV_SEND_SIGNALED) &&
-                               (Lane::kExpress || state.injection != nic::InjectionStage::kChosen);
+  bool completes_ahead = qp.one_cq && request.has(IBV_SEND_SIGNALED);
+  if constexpr (!Lane::kExpress) {
+    // A fault rule may want to delay the completion, and a Read that is passed completes first.
+    completes_ahead &= state.injection != nic::InjectionStage::kChosen && !pipeline.notes.overtakes;
+  }
   const nic::Message message{request,
                              data.pieces(),
                              context,

@@ -105,7 +105,8 @@ Fault hold(Pipeline& pipeline, const QpView& qp, const Message& message, const P
 }  // namespace
 
 [[gnu::noinline]] std::optional<Fault> place_lazily(Pipeline& pipeline, const QpView& qp,
-                                                    const Message& message, const Piece& target) {
+                                                    const Message& message, const Piece& target,
+                                                    os::FunctionRef<void()> on_accepting) {
   HeldWrite& held = qp.hostility->held;
   const HeldWriteUse use(pipeline.nic, held);
   if (!use) return std::nullopt;
@@ -113,6 +114,7 @@ Fault hold(Pipeline& pipeline, const QpView& qp, const Message& message, const P
   const bool passes = held.key != RKey{} && held.relaxed && target.length > 0 &&
                       is_relaxed(*target.region) && dice.mostly(Dice::kRelaxed);
   if (!passes && !empty_held(pipeline, qp)) return std::nullopt;
+  on_accepting();
   if (passes || pipeline.notes.overtakes || !may_hold(pipeline.nic, qp, message, target) ||
       !dice.mostly(Dice::kHeld) || !held.patience.allows()) {
     return copy(pipeline, {&target, 1}, message.data);

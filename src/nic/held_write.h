@@ -2,6 +2,7 @@
 
 #include "nic/message.h"
 #include "nic/nic.h"
+#include "os/function_ref.h"
 
 /// How the least forgiving responder acknowledges a Write before placing it. A QP holds part of one
 /// Write at most, and places that before it executes anything else, so requests keep their order.
@@ -11,7 +12,7 @@ namespace verbatim::nic {
 /// Takes a Write whose target has been checked. Gives nothing, with none of this Write placed, if
 /// what came before cannot be placed just now.
 std::optional<Fault> place_lazily(Pipeline& pipeline, const QpView& qp, const Message& message,
-                                  const Piece& target);
+                                  const Piece& target, os::FunctionRef<void()> on_accepting);
 
 /// Places what the QP holds, whatever its state. Returns false if that must be tried again.
 bool place_held(Pipeline& pipeline, const QpView& qp);

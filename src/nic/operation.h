@@ -107,17 +107,18 @@ class Operation {
 
   Verdict write_lazily(Verdict checked, const Piece& target) {
     if (checked != Verdict::kDone) return place_held(pipeline_, qp_) ? checked : Verdict::kBusy;
-    const std::optional<Fault> fault = place_lazily(pipeline_, qp_, message_, target);
+    const std::optional<Fault> fault =
+        place_lazily(pipeline_, qp_, message_, target, [&] { announce(target); });
     return fault ? verdict_of_placing(*fault) : Verdict::kBusy;
   }
 
   Verdict write() {
     Piece target;
     const Verdict verdict = find_write_target(target);
-    if (verdict == Verdict::kDone) announce(target);
     if constexpr (!Lane::kExpress) {
       if (UNLIKELY(qp_.hostility != nullptr)) return write_lazily(verdict, target);
     }
+    if (verdict == Verdict::kDone) announce(target);
     return LIKELY(verdict == Verdict::kDone) ? place(target) : verdict;
   }
 

@@ -198,19 +198,6 @@ TEST_F(Hostility, AnAtomicThatPassesAReadRunsOnce) {
   });
 }
 
-TEST_F(Hostility, AnUnfencedSendTakesAReadsBufferAsItWas) {
-  until_met(1, [&] {
-    const Pair pair(device);
-    const auto& [a, b] = pair;
-    b.memory.word() = 1;
-    post_receive(b.qp, b.memory.sge(8, 8));
-    Work::read(a.memory.sge(0, 8), b.memory.remote()).post(a.qp);
-    Work::send(a.memory.sge(0, 8)).post(a.qp);
-    await_success(b.receive_cq);
-    return b.memory.word(8) == 0;
-  });
-}
-
 TEST_F(Hostility, BeingLateHidesNoMissingReceive) {
   // So many in a row are no luck. The broker spoils a run if it is at work on the queue.
   int in_a_row = 0;
@@ -223,6 +210,22 @@ TEST_F(Hostility, BeingLateHidesNoMissingReceive) {
     EXPECT_TRUE(completes(pair.a.send_cq, 1));
     in_a_row = completes(pair.a.send_cq, 2, IBV_WC_RNR_RETRY_EXC_ERR) ? in_a_row + 1 : 0;
     return in_a_row == 12;
+  });
+}
+
+TEST_F(Hostility, ASendThatPassesAReadCompletesAfterItInASharedCq) {
+  until_met(4, [&] {
+    const Pair pair(device, {.one_cq = true});
+    const auto& [a, b] = pair;
+    b.memory.word() = 1;
+    post_receive(b.qp, b.memory.sge(8, 8));
+    Work::read(a.memory.sge(0, 8), b.memory.remote()).id(1).post(a.qp);
+    Work::send(a.memory.sge(0, 8)).id(2).post(a.qp);
+    EXPECT_TRUE(completes(a.send_cq, 1));
+    EXPECT_TRUE(completes(a.send_cq, 2));
+    await_success(b.send_cq);
+    // It passed if it took the Read's buffer as that was before.
+    return b.memory.word(8) == 0;
   });
 }
 

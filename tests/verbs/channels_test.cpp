@@ -48,11 +48,14 @@ TEST_F(Channels, ArmingAQueueThatHoldsCompletionsRaisesAnEvent) {
   arm(b.receive_cq, true);
   EXPECT_TRUE(stays_quiet(channel->fd));
   arm(b.receive_cq);
-  EXPECT_EQ(await_notification(channel), b.receive_cq.get());
+  if (!is_hostile()) {
+    EXPECT_EQ(await_notification(channel), b.receive_cq.get());
+  }
   EXPECT_TRUE(stays_quiet(channel->fd));
 }
 
 TEST_F(Channels, ArmingAfterAnEventRaisesAnotherOnlyIfThePollLeavesSomething) {
+  if (is_hostile()) GTEST_SKIP() << "the specification does not promise it";
   arm(b.receive_cq);
   send();
   send();
