@@ -14,12 +14,13 @@ namespace verbatim::memory {
 /// may reach the target can take it, and it ends with its holder.
 class CrossMemoryLock {
  public:
-  /// Waits for any move in `target` to end, and holds off the next.
+  /// Waits for any move in `target` to end, and holds off the next. Its tracer never waits.
   static CrossMemoryLock for_access(pid_t target);
   /// Waits until nobody is reaching into this process, but not past `deadline`.
   static CrossMemoryLock for_move(os::Time deadline);
 
-  CrossMemoryLock(const CrossMemoryLock&) = delete;
+  CrossMemoryLock(CrossMemoryLock&& other) noexcept
+      : file_(std::move(other.file_)), held_(std::exchange(other.held_, false)) {}
   ~CrossMemoryLock();
 
   explicit operator bool() const { return held_; }

@@ -121,6 +121,7 @@ def test_names_the_option_that_keeps_regions_slow(sandbox):
 
 
 def test_blames_ptrace_under_a_tracer(sandbox, fabric, installation):
+    # strace also reads the program's memory, while it has stopped it in the middle of a move.
     fabric.start("strace", "-f", "-o", "/dev/null", installation.client("scene"),
                  "threads").wait_for_output("ready")
     assert [region["reason"] for region in status(sandbox)["regions"]] == 2 * ["no_ptrace"]
