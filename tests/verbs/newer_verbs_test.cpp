@@ -53,7 +53,7 @@ TEST_F(NewerVerbs, AllocateBuffersThatCanBeRegistered) {
   ASSERT_NE(word, nullptr);
   auto mr = own(call<ibv_mr*>("ibv_reg_buf_mr", pd, buffer, word, sizeof *word, kFullAccess));
   EXPECT_EQ(a.run(Work::write(a.memory.sge(0, 8), remote_in(mr))), IBV_WC_SUCCESS);
-  EXPECT_EQ(*word, 42);
+  EXPECT_WRITTEN(*word, 42);
   mr.reset();
   call<void>("ibv_free_buf", buffer);
 }
