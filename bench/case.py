@@ -38,6 +38,6 @@ class Case:
 
     name: str
     subject: Measure
-    target: Target
+    target: Target | None
     baseline: Measure | None = None
     most_rounds: int | None = None  # For a case that takes long.

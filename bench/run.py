@@ -37,11 +37,14 @@ def report(case: Case, sandbox: Sandbox, rounds: int) -> str:
         subjects.append(case.subject.take(sandbox))
     results = [subject / baseline for subject, baseline in zip(subjects, baselines)]
     times = "x" if case.baseline else " "
+    target, verdict = "", ""
+    if case.target:
+        target = f"{case.target.relation} {case.target.bound:g}{times}"
+        verdict = "met" if case.target.holds(median(results)) else "MISSED"
     return ROW.format(
         case.name, describe(case.subject, subjects), describe(case.baseline, baselines),
         f"{median(results):.2f}{times}", f"({min(results):.2f}-{max(results):.2f})",
-        f"{case.target.relation} {case.target.bound:g}{times}",
-        "met" if case.target.holds(median(results)) else "MISSED")
+        target, verdict).rstrip()
 
 
 def main() -> int:

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 
-from harness import Failure, Sandbox
+from harness import Fabric, Failure, Sandbox
 
 SERVER_CPU, CLIENT_CPU = sorted(os.sched_getaffinity(0))[:2]
 UCX_VERBS, UCX_SHARED_MEMORY = "rc_v", "sm"
@@ -27,10 +27,10 @@ def limit_ns(sandbox: Sandbox, name: str) -> float:
     return next(float(run["real_time"]) for run in runs if run.get("aggregate_name") == "median")
 
 
-def perftest_row(sandbox: Sandbox, command: Sequence[object],
+def perftest_row(fabric: Fabric, command: Sequence[object],
                  env: Mapping[str, object]) -> list[float]:
-    run = sandbox.fabric().command(*command, "-F")
-    lines = pinned_pair(sandbox, run, run, env).splitlines()
+    run = fabric.command(*command, "-F")
+    lines = pinned_pair(fabric.sandbox, run, run, env).splitlines()
     for heading, row in zip(lines, lines[1:]):
         if "#bytes" in heading:
             return [float(word) for word in row.split()]
@@ -44,12 +44,13 @@ def tick_ns(sandbox: Sandbox) -> float:
 
 def perftest_typical_ns(sandbox: Sandbox, *command: object,
                         env: Mapping[str, object] = {}) -> float:
-    return perftest_row(sandbox, [*command, "--report-cycles"], env)[4] * tick_ns(sandbox)
+    row = perftest_row(sandbox.fabric(), [*command, "--report-cycles"], env)
+    return row[4] * tick_ns(sandbox)
 
 
 def perftest_messages_per_second(sandbox: Sandbox, *command: object,
                                  env: Mapping[str, object] = {}) -> float:
-    return perftest_row(sandbox, [*command, "--noPeak"], env)[4] * 1e6
+    return perftest_row(sandbox.fabric(), [*command, "--noPeak"], env)[4] * 1e6
 
 
 def ucx_messages_per_second(sandbox: Sandbox, transports: str, test: str, size: int,

@@ -26,7 +26,8 @@ target_compile_options(observer_tool PRIVATE -O2 -fno-pie -fno-exceptions -fno-r
   -fno-stack-protector -fno-strict-aliasing -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)
 target_link_options(observer_tool PRIVATE -static -no-pie -nodefaultlibs -nostartfiles -u _start
   LINKER:-Ttext-segment=${load_address},--wrap=vgModuleLocal_get_linux_syscall_entry
-  LINKER:--wrap=vgModuleLocal_read_debuginfo_dwarf3,--wrap=vgModuleLocal_img_from_local_file)
+  LINKER:--wrap=vgModuleLocal_read_debuginfo_dwarf3,--wrap=vgModuleLocal_img_from_local_file
+  LINKER:--wrap=sanityCheckIRSB)
 target_link_directories(observer_tool PRIVATE ${VALGRIND_LIBRARY_DIRS})
 target_link_libraries(observer_tool PRIVATE stdc++ ${VALGRIND_LIBRARIES} gcc-sup-amd64-linux)
 

@@ -27,7 +27,7 @@ struct LogEntry {
 static_assert(sizeof(LogEntry) == kWanted);
 
 struct AccessLog {
-  /// A block starts with no more than the first half filled, and cannot fill the second.
+  /// A block empties the log if the first half is full, and cannot fill the second.
   static constexpr uint32_t kEntries = 2048;
 
   LogEntry* end;

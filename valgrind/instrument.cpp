@@ -48,7 +48,7 @@ class Instrumenter {
         const bool first = instruction_ == 0;
         note_instruction(index);
         add(statement);
-        if (first) begin_block();
+        if (first && in_library_) enter_library();
         continue;
       }
       if (statement->tag == Ist_Exit) save_log_end();
@@ -123,12 +123,9 @@ class Instrumenter {
     }
   }
 
-  void begin_block() {
-    if (!logs_ && !in_library_) return;
+  void enter_library() {
     IRExpr* stack = stack_pointer();
-    call_if(log_exceeds(in_library_ ? 0 : AccessLog::kEntries / 2), read_log, start_, stack,
-            number(start_));
-    if (!in_library_) return;
+    call_if(log_exceeds(0), read_log, start_, stack, number(start_));
     IRExpr* entry = load(Ity_I64, address_of(&library_entry));
     store(address_of(&library_entry),
           compute(IRExpr_ITE(compute(Iop_CmpLT64U, entry, stack), stack, entry)));
@@ -159,6 +156,10 @@ class Instrumenter {
 
   void log(IRExpr* address, Int width, Accessed::Type type, bool integer,
            IRExpr* condition = nullptr) {
+    if (!std::exchange(made_room_, true)) {
+      call_if(log_exceeds(AccessLog::kEntries / 2), read_log, instruction_, stack_pointer(),
+              number(instruction_));
+    }
     const Instruction instruction{instruction_, static_cast<uint64_t>(width), type, integer,
                                   is_atomic_ && type == Accessed::kLoad};
     IRExpr* step = look_up(integer ? filters.integers : filters.registered, address);
@@ -246,6 +247,7 @@ class Instrumenter {
   bool logs_;
   IRExpr* log_end_ = nullptr;
   bool log_end_moved_ = false;
+  bool made_room_ = false;
 
   uint64_t instruction_ = 0;
   uint64_t next_instruction_ = 0;

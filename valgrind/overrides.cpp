@@ -29,6 +29,9 @@ const CallHandlers* __wrap_vgModuleLocal_get_linux_syscall_entry(UInt number) {
   }
 }
 
+/// Valgrind checks the types of each block several times over, in a sixth of its translating time.
+void __wrap_sanityCheckIRSB() {}
+
 // Reading line numbers and separate debug files is half of a program's start. Unwinding needs
 // neither, and the report looks up the few lines that it shows.
 
