@@ -6,7 +6,7 @@ from functools import partial
 
 import tools
 from case import Case, Measure, Target, at_most
-from harness import Fabric, Sandbox
+from harness import Fabric
 from harness.rping import finish_rping
 from harness.tcp import LOOPBACK
 
