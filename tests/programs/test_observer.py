@@ -151,7 +151,8 @@ def test_status_signals_and_streams_pass_through(sandbox):
 
 
 def test_a_program_that_valgrind_cannot_run_shows_its_verbs(sandbox, installation):
-    result, events = record(sandbox, "env", installation.client("sanitized"))
+    result, events = record(sandbox, "env", installation.client("sanitized"),
+                            "--gtest_filter=*.WritesToTheHeap")
     assert "because it is built with a sanitizer" in result.stderr
     kinds = {event["kind"] for event in events}
     assert "registered" in kinds and not kinds.intersection(ACCESSES)
