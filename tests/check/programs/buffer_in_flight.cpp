@@ -100,6 +100,8 @@ PROGRAM(completion_of_another_qp, kAlone) {
   (wrong ? second : first).write(source.bytes(4096, 4096), target.remote() + 4096);
   expect(next_completion(shared).status == IBV_WC_SUCCESS);
   from[2048] = 1;  // error: buffer-in-flight
+  first.write({}, target.remote());
+  first.await_sends();
 }
 
 // The receive's completion says nothing about the send queue, which may still retransmit.
@@ -280,7 +282,7 @@ PROGRAM(count_under_a_spin_lock_is_one_ahead, kAlone) {
     return sum;
   };
   for (int i = 0; i < 2; ++i) qp.read(target.of(to[i]), source.remote() + 4 * i);
-  const std::jthread poller([&] {
+  std::jthread poller([&] {
     for (int i = wrong ? 1 : 0; i < 2; ++i) {
       qp.await_sends();
       add(1);
@@ -288,6 +290,8 @@ PROGRAM(count_under_a_spin_lock_is_one_ahead, kAlone) {
   });
   while (add(0) < 2) sched_yield();
   expect(to[1] == 2);  // error: buffer-in-flight
+  poller.join();
+  if (wrong) qp.await_sends();
 }
 
 PROGRAM(atomic_flag_set_at_the_post, kAlone) {

@@ -183,9 +183,11 @@ PROGRAM(flushing_read_not_awaited, kThreads) {
     qp.write(region.bytes(0, 64), to);
     qp.read(region.of(values[8]), to);
     qp.await_sends(wrong ? 1 : 2);
-    const std::lock_guard lock(mutex);
+    std::unique_lock lock(mutex);
     stored = true;
+    lock.unlock();
     changed.notify_one();
+    if (wrong) qp.await_sends();
   } else {
     side.offer(region);
     std::unique_lock lock(mutex);
