@@ -266,6 +266,14 @@ class Operation {
     return true;
   }
 
+  /// A RoCE completion must say which network header came (A17.4.5.1), and verbs has no field for
+  /// that. ConnectX puts it in place of the service level, where programs have learnt to look.
+  uint8_t roce_packet_type() const {
+    constexpr uint8_t kUdpOverIpv6 = 0x9;
+    constexpr uint8_t kUdpOverIpv4 = 0xa;
+    return message_.path.header.destination.is_ipv4() ? kUdpOverIpv4 : kUdpOverIpv6;
+  }
+
   bool claim(const Receive& receive) {
     const ReceiveRing& ring = queue_.receives;
     if (UNLIKELY(!ring.claim(receive, queue_.context.number, pipeline_.nic.memory.coherence,
@@ -273,10 +281,10 @@ class Operation {
       return false;
     }
     if (is_datagram(qp_.context.transport, opcode())) {
-      ring.origin(receive.slot) = {
-          message_.sender.number,
-          pipeline_.nic.memory.subnet.link == LinkLayer::kRoce ? Lid{} : message_.reach.source,
-          message_.path.service_level, qp_.context.pkey_index};
+      const bool roce = pipeline_.nic.memory.subnet.link == LinkLayer::kRoce;
+      ring.origin(receive.slot) = {message_.sender.number, roce ? Lid{} : message_.reach.source,
+                                   roce ? roce_packet_type() : message_.path.service_level,
+                                   qp_.context.pkey_index};
     } else if (&queue_ != &qp_) {
       ring.origin(receive.slot) = {qp_.context.number, {}, 0, 0};
     }

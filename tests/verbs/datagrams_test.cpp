@@ -59,7 +59,7 @@ TEST_F(Datagrams, SayWhereTheyCameFrom) {
   EXPECT_EQ(received.slid, device.port.lid);
   EXPECT_EQ(received.imm_data, kImmediate);
   EXPECT_NE(received.wc_flags & IBV_WC_WITH_IMM, 0);
-  EXPECT_TRUE(device.is_roce() || received.sl == 5);
+  EXPECT_EQ(received.sl, device.is_roce() ? 0xa : 5);
 }
 
 TEST_F(Datagrams, TheHeaderMayHaveAScatterEntryOfItsOwn) {
