@@ -11,7 +11,8 @@ SIZES = [1, 2, 7, 63, 129, 1000, 4097, 8191, 12289, 65537, 262147, (1 << 20) + 1
 HUGE = 64 << 20
 
 UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_osc": "ucx", "OMPI_MCA_btl": "self",
-       "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}
+       "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any",
+       "UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
 WAYS = {
     "ucx-rc": {**UCX, "UCX_TLS": "rc_v,self"},
     "ucx-ud": {**UCX, "UCX_TLS": "ud_v,self"},
@@ -39,7 +40,9 @@ def test_on_one_host(fabric, installation, way):
     assert bytes_sent(fabric.sandbox) >= bytes_checked(result)
 
 
-@pytest.mark.parametrize("way", ["ucx-rc", "ofi", "openib"])
+# Debian's openib has no way to connect on Ethernet.
+@pytest.mark.parametrize("link, way", [("ib", "ucx-rc"), ("ib", "ofi"), ("ib", "openib"),
+                                       ("roce", "ucx-rc"), ("roce", "ofi")])
 def test_with_a_host_for_each_rank(sandbox, installation, link, way):
     sandbox.fabric("--link", link).hold()
     on_own_host = ["sh", "-c", 'exec "$0" run --host rank$OMPI_COMM_WORLD_RANK "$@"',

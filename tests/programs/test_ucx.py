@@ -42,7 +42,9 @@ def run_batch(fabric, tests, *options, env={}):
 @pytest.mark.parametrize("transports, options", [
     ("rc_v", "--atomics hca"), ("rc_v", "--link roce"), ("ud_v", "--link ib")])
 def test_protocols(sandbox, transports, options):
-    run_batch(sandbox.fabric(*options.split()), PROTOCOLS, env={"UCX_TLS": transports})
+    # For a strong fence, UCX 1.22 reads through a key of its own invention: see docs/clients.md.
+    env = {"UCX_TLS": transports, "UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+    run_batch(sandbox.fabric(*options.split()), PROTOCOLS, env=env)
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
