@@ -9,7 +9,7 @@ void CmMemberships::serve(const Member& member, const fabric::HoldMembership& re
   const MulticastMemberRecord& record = request.record;
   const Key key{member.host, record.group_gid.bytes, record.join_state()};
   if (request.held) {
-    memberships_.try_emplace(key, record).first->second.holders.insert(member.process);
+    memberships_.try_emplace(key, Membership{record}).first->second.holders.insert(member.process);
   } else if (const auto found = memberships_.find(key); found != memberships_.end()) {
     found->second.holders.extract(member.process);
     end_if_unheld(found);

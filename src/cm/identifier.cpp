@@ -36,7 +36,7 @@ void Identifier::bind(const SocketAddress& address, bool outgoing) {
   require(address.family != Family::kNone, "the address has no family");
   require(manager_.addresses().may_bind(address), "the address is not this host's", EADDRNOTAVAIL);
   if (address.family == Family::kIb) choose_space(address);
-  const Binding wanted{space_, address, reusable_, keeps_to(address.family)};
+  const Binding wanted{space_, address.bare(), reusable_, keeps_to(address.family)};
   port_ = outgoing && address.port == 0 ? manager_.lease_port(space_) : manager_.bind_port(wanted);
   const uint16_t port = port_->number;
   source_ = address;

@@ -60,7 +60,7 @@ class Identifier : Connection::Observer {
   Channel& channel() const { return *channel_; }
   Handle handle() const { return handle_; }
   ibv_qp_type type() const { return type_; }
-  Binding binding() const { return {space_, source_, reusable_, keeps_to(source_.family)}; }
+  Binding binding() const { return {space_, source_.bare(), reusable_, keeps_to(source_.family)}; }
   const SocketAddress& source() const { return source_; }
   const SocketAddress& destination() const { return destination_; }
   /// An id that is unbound, or bound to a wildcard, belongs to no device yet.

@@ -16,6 +16,8 @@ struct SocketAddress : Address {
   uint64_t service;
   uint64_t service_mask;
 
+  const Address& bare() const { return *this; }
+
   static SocketAddress of_port(const Gid& gid, PKey pkey, ServiceId service) {
     return {{Family::kIb, gid, static_cast<uint16_t>(service)}, 0, pkey, raw(service), UINT64_MAX};
   }

@@ -41,7 +41,7 @@ void serve_orders(const Channel& test) {
 
 class SecondHost : public testing::Test {
  protected:
-  ~SecondHost() override {
+  void TearDown() override {
     if (!HasFailure()) peer_.send(Order{});
   }
 

@@ -18,7 +18,7 @@ namespace verbatim::test::commands {
 
 class CmCommands : public testing::Test {
  protected:
-  ~CmCommands() override { close(fd_); }
+  void TearDown() override { close(fd_); }
 
   /// Gives zero or an errno value.
   template <class Request>
