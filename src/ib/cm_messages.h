@@ -6,7 +6,8 @@
 #include "ib/mad.h"
 
 /// The messages of communication management (volume 1, chapter 12), as they lie in a MAD.
-/// Bit fields run from a byte's lowest bit to its highest.
+/// Bit fields run from a byte's lowest bit to its highest. Spare ones have names so that
+/// initialisation clears them.
 namespace verbatim::cm {
 
 inline constexpr uint8_t kClassVersion = 2;
@@ -70,11 +71,11 @@ struct ReqPath {
   Gid local_gid;
   Gid remote_gid;
   Big<uint32_t, 3> flow_label;  ///< In the upper 20 bits.
-  uint8_t rate : 6, : 2;
+  uint8_t rate : 6, spare_a : 2;
   uint8_t traffic_class;
   uint8_t hop_limit;
-  uint8_t : 3, subnet_local : 1, service_level : 4;
-  uint8_t : 3, ack_timeout : 5;
+  uint8_t spare_b : 3, subnet_local : 1, service_level : 4;
+  uint8_t spare_c : 3, ack_timeout : 5;
 };
 
 struct Req {
@@ -94,7 +95,7 @@ struct Req {
   Big<Psn, 3> psn;
   uint8_t retries : 3, local_response_timeout : 5;
   Big<PKey> pkey;
-  uint8_t rnr_retries : 3, : 1, mtu : 4;
+  uint8_t rnr_retries : 3, rd_exists : 1, mtu : 4;
   uint8_t extended_type : 3, srq : 1, cm_retries : 4;
   ReqPath path;
   ReqPath alternate_path;
@@ -104,15 +105,15 @@ struct Req {
 struct Mra {
   static constexpr Attribute kAttribute = Attribute::kMra;
   Ids ids;
-  uint8_t : 6, subject : 2;
-  uint8_t : 3, service_timeout : 5;
+  uint8_t spare_a : 6, subject : 2;
+  uint8_t spare_b : 3, service_timeout : 5;
 };
 
 struct Rej {
   static constexpr Attribute kAttribute = Attribute::kRej;
   Ids ids;
-  uint8_t : 6, subject : 2;
-  uint8_t : 1, information_bytes : 7;
+  uint8_t spare_a : 6, subject : 2;
+  uint8_t spare_b : 1, information_bytes : 7;
   Big<RejectReason> reason;
   Octets<72> information;
   Octets<148> private_data;
@@ -131,7 +132,7 @@ struct Rep {
   uint8_t responder_resources;
   uint8_t initiator_depth;
   uint8_t flow_control : 1, failover : 2, ack_delay : 5;
-  uint8_t : 4, srq : 1, rnr_retries : 3;
+  uint8_t spare : 4, srq : 1, rnr_retries : 3;
   Big<Guid> guid;
   Octets<196> private_data;
 };

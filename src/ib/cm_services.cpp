@@ -9,7 +9,11 @@ IpHeader IpHeader::between(const Address& source, const Address& destination) {
   const auto padded = [&](const Gid& ip) {
     return ipv4 ? Gid::with_prefix(0, Guid{ip.ipv4()}) : ip;
   };
-  return {0, static_cast<uint8_t>(ipv4 ? 4 : 6), source.port, padded(source.ip),
+  return {0,
+          0,
+          static_cast<uint8_t>(ipv4 ? 4 : 6),
+          source.port,
+          padded(source.ip),
           padded(destination.ip)};
 }
 

@@ -28,7 +28,7 @@ struct Address {
 /// What starts the private data of a request between IP addresses.
 struct IpHeader {
   uint8_t version;
-  uint8_t : 4, ip_version : 4;
+  uint8_t spare : 4, ip_version : 4;
   Big<uint16_t> source_port;
   Gid source;
   Gid destination;

@@ -4,6 +4,7 @@
 #include <sys/timerfd.h>
 
 #include "driver/process.h"
+#include "os/valgrind.h"
 #include "subnet/carry.h"
 
 namespace verbatim::mad {
@@ -65,6 +66,7 @@ void Port::send(const MadPacket& packet) {
       std::any_of(clients_.begin(), clients_.end(), expects)) {
     looped_.push_back(arrival->packet);
   } else {
+    os::mark_defined_for_valgrind(std::as_bytes(std::span(&*arrival, 1)));
     // The broker never waits for anyone, so this wait is short.
     os::sys_retry(SYS_sendto, line_.get(), &*arrival, sizeof *arrival, MSG_NOSIGNAL);
   }

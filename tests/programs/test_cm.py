@@ -59,6 +59,10 @@ def test_ucmatose(hosts, options):
         assert "data transfers complete" in output and "return status 0" in output
 
 
+def test_valgrind_finds_nothing_of_ours(fabric):
+    converse((fabric, fabric), "ucmatose", "valgrind -q --error-exitcode=9 ucmatose -s 127.0.0.1")
+
+
 def test_udaddy(hosts):
     for output in converse(hosts, "udaddy -c 4", "udaddy -c 4 -s 127.0.0.1", "udp"):
         assert "data transfers complete" in output and "return status 0" in output

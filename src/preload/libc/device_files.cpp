@@ -37,7 +37,9 @@ long on_device_or(int fd, Call call, Hidden hidden) {
   long result = attempt(fd, call);
   if (result == kNotOurs) return hidden();
   for (char token = 0; result == -EAGAIN;) {
-    if (recv(fd, &token, sizeof token, MSG_PEEK) < 0 && errno != EBADF) return -1;
+    if (recv(fd, &token, sizeof token, MSG_PEEK) < 0 && (errno == EAGAIN || errno == EINTR)) {
+      return -1;
+    }
     result = attempt(fd, call);
     // Another thread has closed the descriptor. That does not end a call that has begun.
     if (result == kNotOurs) return pause();
