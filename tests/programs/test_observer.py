@@ -22,7 +22,7 @@ def record(sandbox, *command, observe=True, **options):
     if observe:
         command = ("sh", "-c", 'exec "$0" --stream="$EVENTS" "$@"', installation.observer, *command)
     result = sandbox.fabric().run(installation.client("print_events"), *command, **options)
-    events = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    events = [json.loads(line) for line in result.stdout.splitlines()]
     assert not any(event["kind"] == "lost" for event in events)
     return result, events
 
@@ -128,7 +128,7 @@ def test_synchronisation_orders_what_came_before_it_and_nothing_else(scenes, sce
 def test_each_request_goes_through_its_stages_in_order(sandbox, observe):
     pingpong = f"ibv_rc_pingpong -c -n 50 -p {free_port()}"
     script = f"{pingpong} & until {pingpong} {LOOPBACK}; do sleep 0.1; done; wait $!"
-    _, events = record(sandbox, "sh", "-c", f"({script}) >/dev/null 2>&1", observe=observe)
+    _, events = record(sandbox, "sh", "-c", script, observe=observe)
     stages = defaultdict(list)
     for event in events:
         if event["kind"] in ("posted", "arrived", "completed", "polled"):

@@ -1,4 +1,5 @@
 // Runs a command inside `verbatim run`, and prints its fabric's events, each as a line of JSON.
+// The command's output goes to standard error.
 //
 // Usage: print_events COMMAND...
 
@@ -57,7 +58,10 @@ int main(int /*argc*/, char** argv) {
   Reader reader(location);
   setenv("EVENTS", location.events().c_str(), 1);
   pid_t child = 0;
-  if (posix_spawnp(&child, argv[1], nullptr, nullptr, argv + 1, environ) != 0) return 127;
+  posix_spawn_file_actions_t redirection{};
+  posix_spawn_file_actions_init(&redirection);
+  posix_spawn_file_actions_adddup2(&redirection, STDERR_FILENO, STDOUT_FILENO);
+  if (posix_spawnp(&child, argv[1], &redirection, nullptr, argv + 1, environ) != 0) return 127;
 
   const auto print_event = [&](const Event& event) {
     std::printf(R"({"process": %u)", raw(event.process));
