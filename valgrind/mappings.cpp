@@ -7,6 +7,9 @@
 #include "pages.h"
 #include "threads.h"
 
+/// The core's own, which unlike the tools' version may be called during a system call.
+extern "C" void VG_(discard_translations)(Addr start, ULong bytes, const HChar* who);
+
 namespace verbatim::observer {
 namespace {
 
@@ -52,6 +55,11 @@ void note_mmap(const UWord* arguments, uint64_t address) {
   add_shared(mapped, place_of_file(file.dev, file.ino) + arguments[5]);
 }
 
+/// Valgrind takes code from a file to be constant, but UCX and Open MPI patch hooks into libc.
+void on_protect(Addr address, SizeT bytes, Bool /*readable*/, Bool /*writable*/, Bool executable) {
+  if (executable != 0) VG_(discard_translations)(address, bytes, "verbatim");
+}
+
 /// Shared pages stay where they are unless they are removed from their file.
 bool drops_pages(uint64_t address, UWord advice) {
   return advice == MADV_REMOVE ||
@@ -64,6 +72,7 @@ void start_mappings() {
   VG_(track_die_mem_munmap)(on_unmap);
   VG_(track_die_mem_brk)(on_heap_shrunk);
   VG_(track_copy_mem_remap)(on_move);
+  VG_(track_change_mem_mprotect)(on_protect);
 }
 
 void note_mapping_call(UInt number, const UWord* arguments, uint64_t result) {
