@@ -189,6 +189,17 @@ bool CompletionQueue::take_receive(Endpoint& endpoint, Completion completion, ib
   ring_.write(head_, due, time);
 }
 
+/// Gives way before looking, not after. An answer of "empty" that is a time slice old lets the
+/// peer's disconnection, which came later, overtake its last message.
+void CompletionQueue::begin_poll() {
+  lock_.lock();
+  if (LIKELY(empty_polls_ < kPollsPerYield)) return;
+  empty_polls_ = 0;
+  lock_.unlock();
+  os::sys(SYS_sched_yield);
+  lock_.lock();
+}
+
 void CompletionQueue::finish_poll(bool found_any) {
   // A store would take the line from producers that are checking for room.
   if (ring_.header().head.load(std::memory_order_relaxed) != head_) ring_.release_before(head_);
@@ -197,16 +208,14 @@ void CompletionQueue::finish_poll(bool found_any) {
     announce_leftovers();
   }
   empty_polls_ = found_any ? 0 : empty_polls_ + 1;
-  const bool give_way = empty_polls_ % kPollsPerYield == kPollsPerYield - 1;
   lock_.unlock();
-  if (give_way) os::sys(SYS_sched_yield);
 }
 
 [[gnu::flatten]] int CompletionQueue::poll(std::span<ibv_wc> completions) {
   if (UNLIKELY(!driver().attend())) {
     return -EINVAL;
   }
-  lock_.lock();
+  begin_poll();
   size_t count = 0;
   while (count < completions.size() && take(completions[count])) ++count;
   finish_poll(count > 0);
@@ -215,7 +224,7 @@ void CompletionQueue::finish_poll(bool found_any) {
 
 int CompletionQueue::start() {
   if (!driver().attend()) return EINVAL;
-  lock_.lock();
+  begin_poll();
   const int result = next();
   if (result != 0) finish_poll(false);
   return result;

@@ -61,6 +61,7 @@ class CompletionQueue : public ibv_cq_ex, public Object {
   bool take(ibv_wc& result);
   bool take_receive(Endpoint& endpoint, nic::Completion completion, ibv_wc& result);
   void bring_forward(Endpoint& endpoint);
+  void begin_poll();
   void finish_poll(bool found_any);
   void announce_leftovers();
   void trace_size() const;
