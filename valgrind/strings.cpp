@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 namespace {
 
@@ -130,10 +131,10 @@ Byte* copy_padded(Byte* to, const Byte* from, size_t room) {
 
 // Valgrind reads the library and the function out of the name. Some of libc's functions have
 // several names, and of two replacements with the same nonzero tag it may use either.
-#define REPLACE(tag, name, parameters, result)                                   \
-  extern "C" [[gnu::visibility("default"),                                       \
-               gnu::flatten]] auto _vgr##tag##0ZU_libcZdsoZa_##name parameters { \
-    return result;                                                               \
+#define REPLACE(tag, name, parameters, result)                                                  \
+  extern "C" [[gnu::visibility("default"), gnu::flatten]] auto _vgr##tag##0ZU_libcZdsoZa_##name \
+      parameters->std::decay_t<decltype(result)> {                                              \
+    return result;                                                                              \
   }
 
 // clang-format off

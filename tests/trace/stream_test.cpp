@@ -39,13 +39,15 @@ int status_of(pid_t child) {
 class EventStream : public testing::Test {
  protected:
   EventStream() { std::filesystem::create_directory(location.folder); }
-  ~EventStream() override { std::filesystem::remove_all(location.folder); }
+  void TearDown() override { std::filesystem::remove_all(location.folder); }
 
-  /// Checks that the numbers count up from zero, until `done`. Returns how many there were.
+  /// Checks that the numbers count up from zero, until a `Last`. Returns how many there were.
   template <class Last>
   static uint64_t count_until(Reader& reader) {
     uint64_t count = 0;
-    for (bool done = false; !done; std::this_thread::yield()) {
+    bool done = false;
+    while (!done) {
+      std::this_thread::yield();
       reader.drain([&](const Event& event) {
         if (const auto* number = std::get_if<Released>(&event.body)) {
           EXPECT_FALSE(done);

@@ -42,7 +42,7 @@ void open_device() {
 }
 
 ibv_mr* enrol(char* start, size_t bytes) {
-  ibv_mr* region = ibv_reg_mr(domain, start, bytes, IBV_ACCESS_LOCAL_WRITE);
+  ibv_mr* region = ibv_reg_mr(domain, start, bytes, unsigned{IBV_ACCESS_LOCAL_WRITE});
   MUST(region != nullptr);
   return region;
 }

@@ -11,10 +11,8 @@
 
 #include "trace/reader.h"
 
+namespace verbatim::trace {
 namespace {
-
-using namespace verbatim;
-using namespace verbatim::trace;
 
 void field(const char* name, auto value) {
   std::printf(R"(, "%s": %lu)", name, static_cast<uint64_t>(value));
@@ -51,9 +49,7 @@ void print(const ProcessObserved& /*start*/) { kind("observed"); }
 void print(const EventsLost& /*loss*/) { kind("lost"); }
 void print(const auto& /*other*/) { kind("other"); }
 
-}  // namespace
-
-int main(int /*argc*/, char** argv) {
+int run(char** argv) {
   const auto location = fabric::Placement::from_root(std::getenv(fabric::kHostVariable)).fabric;
   Reader reader(location);
   setenv("EVENTS", location.events().c_str(), 1);
@@ -81,3 +77,8 @@ int main(int /*argc*/, char** argv) {
   reader.drain(print_event);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
+
+}  // namespace
+}  // namespace verbatim::trace
+
+int main(int /*argc*/, char** argv) { return verbatim::trace::run(argv); }
