@@ -10,8 +10,8 @@ from harness import Fabric
 from harness.rping import finish_rping
 from harness.tcp import LOOPBACK
 
-SIDE, STEPS = 2048, 1500
-PINGS, PORT = 30_000, 7174
+SIDE, STEPS = 2048, 1000
+PINGS, PORT = 20_000, 7174
 OPENIB = ["--mca", "pml", "ob1", "--mca", "btl", "openib,self",
           "--mca", "btl_openib_allow_ib", 1, "--mca", "oob_tcp_if_include", "lo"]
 

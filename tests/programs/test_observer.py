@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Sandbox
+from harness import Installation, Sandbox
 from harness.tcp import LOOPBACK, free_port
 
 ACCESSES = ("load", "store", "atomic")
@@ -156,6 +156,18 @@ def test_a_program_that_valgrind_cannot_run_shows_its_verbs(sandbox, installatio
     assert "because it is built with a sanitizer" in result.stderr
     kinds = {event["kind"] for event in events}
     assert "registered" in kinds and not kinds.intersection(ACCESSES)
+
+
+def test_avx_512_is_explained(sandbox, installation):
+    result, _ = record(sandbox, installation.client("observed"), "avx-512", check=False)
+    assert result.status == 128 + 4 and "observed has an AVX-512 instruction" in result.stderr
+
+
+def test_check_says_when_the_observer_is_missing(request):
+    with Installation(request.config.getoption("--build")) as copy, Sandbox(copy) as sandbox:
+        copy.observer.unlink()
+        result = sandbox.verbatim("check", "--", "true", check=False)
+    assert result.status == 125 and "install Valgrind" in result.stderr
 
 
 def test_a_run_inside_is_observed(sandbox, installation):

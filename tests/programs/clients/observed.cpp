@@ -239,6 +239,7 @@ int main(int argc, char** argv) {
     for (const auto& [known, play] : scenes) {
       if (name == known) play();
     }
+    if (name == "avx-512") asm volatile("vpxord %%zmm1, %%zmm1, %%zmm1" ::: "xmm1");
     if (const size_t colon = name.find(':'); colon != name.npos) {
       const bool forks = name.starts_with("process");
       two_sides(forks, signal_by(name.substr(colon + 1), forks));
