@@ -80,8 +80,9 @@ class Sandbox(contextlib.AbstractContextManager["Sandbox"]):
 
     def start(self, *command: object, env: Mapping[str, object] = {}, **options: Any) -> Process:
         """Starts a program with no device. Other options are subprocess.Popen's."""
-        variables = {**self.installation.environment, "HOME": self.home,
-                     "VERBATIM_RUNTIME_DIR": self.runtime, **env}
+        variables: dict[str, object] = {
+            **self.installation.environment, "HOME": self.home,
+            "VERBATIM_RUNTIME_DIR": self.runtime, **env}
         self._processes.append(Process(
             [str(word) for word in command], cwd=self.home, **self._identity, **options,
             env={name: str(value) for name, value in variables.items()}))
