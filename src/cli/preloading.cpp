@@ -131,7 +131,8 @@ void warn_unless_preloadable(const std::string& command) {
       path = interpreter_in(start);
       continue;
     }
-    const std::string who = depth == 0 ? path : path + ", the interpreter of " + command + ",";
+    const std::string who =
+        depth == 0 ? path : fmt::format("{}, the interpreter of {},", path, command);
     if (const std::string privilege = privilege_of(path); !privilege.empty()) {
       fmt::print(stderr,
                  "verbatim: {} {}, so neither it nor its children will see the device; run a plain "

@@ -143,19 +143,22 @@ void churn(const Device& device) {
   for (int round = 0; round < 1'000'000; ++round) write_some(Pair(device), 10);
 }
 
-}  // namespace
-}  // namespace verbatim::test
-
-int main(int argc, char** argv) {
-  using namespace verbatim::test;
+void play(const std::string& name) {
   const std::map<std::string, void (*)(const Device&)> scenes{
       {"quiet", quiet},     {"writes", writes},  {"refused", refused}, {"dropped", dropped},
       {"stuck", stuck},     {"routes", routes},  {"crowd", crowd},     {"churn", churn},
       {"overrun", overrun}, {"threads", threads}};
+  scenes.at(name)(Device());
+}
+
+}  // namespace
+}  // namespace verbatim::test
+
+int main(int argc, char** argv) {
   try {
-    scenes.at(argc == 2 ? argv[1] : "")(Device());
+    verbatim::test::play(argc == 2 ? argv[1] : "");
   } catch (const std::exception& error) {
-    say(error.what());
+    std::puts(error.what());
     return EXIT_FAILURE;
   }
 }
