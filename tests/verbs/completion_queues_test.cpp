@@ -187,7 +187,7 @@ TEST_F(ExtendedCq, ReadsEveryField) {
   EXPECT_EQ(ibv_wc_read_src_qp(cq), qp->qp_num);
   EXPECT_EQ(ibv_wc_read_wc_flags(cq), IBV_WC_WITH_IMM | (device.is_roce() ? IBV_WC_GRH : 0));
   EXPECT_EQ(ibv_wc_read_slid(cq), device.port.lid);
-  EXPECT_EQ(ibv_wc_read_sl(cq), 0);
+  EXPECT_EQ(ibv_wc_read_sl(cq), device.is_roce() ? 0xa : 0);
   EXPECT_EQ(ibv_wc_read_dlid_path_bits(cq), 0);
   ibv_end_poll(cq);
 }
