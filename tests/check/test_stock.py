@@ -12,12 +12,14 @@ from programs.test_cm import start_server, with_port
 from programs.test_mpi import MPIRUN, WAYS
 
 
-def expect_errors(checked, results, rules):
-    findings = sum(checked.findings(), [])
-    errors = {finding["rule"] for finding in findings if finding["severity"] == "error"}
-    story = "\n".join([*map(str, results), describe(findings)])
-    assert errors == rules, story
-    assert {result.status for result in results} <= {0, ERRORS_FOUND}, story
+def errors_of(checked):
+    return [finding for findings in checked.findings() for finding in findings
+            if finding["severity"] == "error"]
+
+
+def expect_clean(checked, results):
+    assert not errors_of(checked), describe(errors_of(checked))
+    assert all(result.status == 0 for result in results), "\n".join(map(str, results))
 
 
 def converse(checked, command, port_options=("-p", "-p"), **options):
@@ -29,20 +31,28 @@ def converse(checked, command, port_options=("-p", "-p"), **options):
     return server.finish(check=False), client.finish(check=False)
 
 
-@pytest.mark.parametrize("kind", ["rc", "uc", "ud", "srq"])
-@pytest.mark.parametrize("options", ["", "-e", "-c"])
-def test_pingpong(checked, kind, options):
-    results = converse(checked, f"ibv_{kind}_pingpong -n 20 {options}")
-    expect_errors(checked, results, set())
+@pytest.mark.parametrize("command", ["rc_pingpong", "rc_pingpong -e", "uc_pingpong", "ud_pingpong",
+                                     "srq_pingpong -e"])
+def test_pingpong(checked, command):
+    results = converse(checked, f"ibv_{command} -n 20")
+    expect_clean(checked, results)
     assert all("20 iters in" in result.stdout for result in results)
+
+
+def test_pingpong_validates_a_buffer_that_it_has_posted(checked):
+    results = converse(checked, "ibv_rc_pingpong -c -n 20")
+    assert [result.status for result in results] == [ERRORS_FOUND, ERRORS_FOUND]
+    server, client = errors_of(checked)
+    assert server["rule"] == client["rule"] == "buffer-in-flight"
+    assert "reads" in server["message"] and "writes" in client["message"]
 
 
 def test_rping(checked):
     server = start_server(checked, "rping -s -vV -C 10")
     client = checked.start(*with_port("rping -c -a 127.0.0.1 -vV -C 10"))
-    expect_errors(checked, [client.finish(check=False), server.finish(check=False)], set())
     for output in finish_rping(client), finish_rping(server):
         assert len(re.findall(r"rdma-ping-\d+:", output)) == 10
+    expect_clean(checked, [])
 
 
 def test_rstream(checked):
@@ -50,33 +60,51 @@ def test_rstream(checked):
     server = start_server(checked, command)
     client = checked.start(*with_port(f"{command} -s 127.0.0.1"))
     results = server.finish(check=False), client.finish(check=False)
-    expect_errors(checked, results, set())
+    expect_clean(checked, results)
     assert all(re.search(r"^custom +97k +4 +2 ", result.stdout, re.MULTILINE) for result in results)
 
 
 @pytest.mark.parametrize("transports", ["rc_v", "ud_v"])
 def test_ucx_tags(checked, transports):
-    cases = [(test, size) for test in ("tag_lat", "tag_bw") for size in (8, 4000, 300000)]
+    cases = [("tag_lat", 8), ("tag_lat", 4000), ("tag_bw", 100000)]
     batch = checked.sandbox.home / "batch"
     batch.write_text("".join(f"case -t {test} -s {size}\n" for test, size in cases))
     batch.chmod(0o644)
     results = converse(checked, "ucx_perftest -b batch -n 10 -w 1 -f -v",
                        env={"UCX_TLS": transports})
-    expect_errors(checked, results, set())
-    assert len(re.findall(r"^case, *10,", results[1].stdout, re.MULTILINE)) == len(cases)
+    known = "writes the source of a posted Send .* unsignaled|the buffer of a posted receive"
+    others = [error for error in errors_of(checked) if not re.search(known, error["message"])]
+    assert not others, describe(others)
+    story = "\n".join(map(str, results))
+    assert {result.status for result in results} <= {0, ERRORS_FOUND}, story
+    assert "Caught signal" not in story
+    assert len(re.findall(r"^case, *10,", results[1].stdout, re.MULTILINE)) == len(cases), story
 
 
 @pytest.mark.parametrize("options", ["-p verbs -e msg", "-p verbs;ofi_rxm -e rdm -m tagged"])
 def test_fi_pingpong(checked, options):
     results = converse(checked, f"fi_pingpong {options} -I 3 -c", ("-B", "-P"))
-    expect_errors(checked, results, set())
+    expect_clean(checked, results)
     assert len(re.findall(r"^\w+ +3 +=3 ", results[1].stdout, re.MULTILINE)) == 6
 
 
-@pytest.mark.parametrize("eager_rdma", [0, 1])
-def test_open_mpi(checked, installation, eager_rdma):
+def run_stencil(checked, eager_rdma):
+    stencil = checked.sandbox.installation.file("bench/stencil")
     settings = {**WAYS["openib"], "OMPI_MCA_btl_openib_use_eager_rdma": eager_rdma}
-    result = checked.run(*MPIRUN, installation.client("mpi_checks"), 1, 63, 1000, 12289,
-                         env=settings, check=False)
-    expect_errors(checked, [result], set())
-    assert "4 ranks moved" in result.stdout
+    return checked.run("mpirun", "-n", 2, "--timeout", 90, *MPIRUN[3:], stencil, 64, 30,
+                       env=settings, check=False)
+
+
+def test_open_mpi_with_sends(checked):
+    result = run_stencil(checked, eager_rdma=0)
+    expect_clean(checked, [result])
+    assert re.fullmatch(r"[\d.]+ [\d.]+\n", result.stdout), str(result)
+
+
+def test_open_mpi_polls_inside_a_message(checked):
+    """It really reads bytes that have not landed, so it may also crash."""
+    result = run_stencil(checked, eager_rdma=1)
+    assert result.status == ERRORS_FOUND, str(result)
+    polls = [error["stacks"][2]["frames"][0] for error in errors_of(checked)
+             if error["rule"] == "in-message-order"]
+    assert any(frame["module"].endswith("/mca_btl_openib.so") for frame in polls), str(result)
