@@ -1,0 +1,204 @@
+// Orders of events that real programs meet only now and then.
+
+#include <gtest/gtest.h>
+
+#include "analysis/story.h"
+
+namespace verbatim::check::order_test {
+
+using enum Story::Who;
+using Names = Story::Names;
+
+constexpr Range kData{1000, 100};
+constexpr Range kFlag{2000, 8};
+constexpr Range kResult{3000, 8};
+
+TEST(Findings, HaveTheCommonBytesAndBothPlacesAndFoldRepeats) {
+  Story story;
+  story.write(kData, 1, 71);
+  for (int i = 0; i < 5; ++i) story.store(kClient, {1099, 20}, 72);
+  const std::vector<Finding> findings = story.findings();
+  ASSERT_EQ(findings.size(), 2);
+  EXPECT_EQ(findings[0].count + findings[1].count, 5);
+  EXPECT_EQ((Range{findings[0].address, findings[0].length}), (Range{1099, 1}));
+  EXPECT_EQ(findings[0].stacks.at(0).frames.at(0).offset, 72);
+  EXPECT_EQ(findings[0].stacks.at(1).frames.at(0).offset, 71);
+}
+
+TEST(Publication, ARaceIsFoundWhicheverCameFirst) {
+  for (const bool load_first : {false, true}) {
+    Story story;
+    if (load_first) story.load(kServer, kData);
+    story.write(kData);
+    if (!load_first) story.load(kServer, kData);
+    EXPECT_EQ(story.verdict(), Names{"unpublished-write"});
+  }
+}
+
+TEST(Publication, OnlyTheSameQpPublishes) {
+  for (const uint32_t qp : {1, 3}) {
+    Story story;
+    story.write(kData);
+    story.notify(qp);
+    story.load(kServer, kData);
+    EXPECT_EQ(story.verdict(), qp == 1 ? Names{} : Names{"unpublished-write"});
+  }
+}
+
+TEST(Publication, AFlagThatIsThereAtTheFirstLookIsStillAFlag) {
+  for (const uint32_t access : {0, int{IBV_ACCESS_RELAXED_ORDERING}}) {
+    Story story(access);
+    story.write(kData);
+    story.write(kFlag);
+    story.load(kServer, kFlag);
+    story.load(kServer, kData);
+    EXPECT_EQ(story.verdict(), Names{access != 0 ? "polled-write-flag" : "polled-write-flag?"});
+  }
+  Story story;
+  story.write(kData);
+  story.load(kServer, {1092, 8});
+  story.load(kServer, {1000, 92});
+  EXPECT_EQ(story.verdict(), Names{"in-message-order"});
+}
+
+TEST(Publication, PollingAloneIsNoFindingEvenWithItsFirstTurnPeeled) {
+  Story story;
+  story.load(kServer, kFlag);
+  story.write(kFlag);
+  story.load(kServer, kFlag);
+  story.store(kServer, kFlag);
+  EXPECT_EQ(story.verdict(), Names{});
+}
+
+TEST(Publication, APlaceThatSpinsLaterWasPollingAllAlong) {
+  for (const bool spins : {false, true}) {
+    Story story;
+    story.write(kData);
+    story.load(kServer, {1092, 8}, 50);
+    if (spins) story.spin(kServer, 1092, 50);
+    EXPECT_EQ(story.verdict(), spins ? Names{} : Names{"unpublished-write"});
+  }
+}
+
+TEST(Publication, AWordThatAnAtomicUpdatedVouchesOnlyForEarlierWrites) {
+  for (const bool write_first : {false, true}) {
+    Story story;
+    if (write_first) story.write(kData);
+    story.post({Opcode::kFetchAdd, kResult, kFlag.start});
+    if (!write_first) story.write(kData);
+    story.spin(kServer, kFlag.start);
+    story.load(kServer, kData);
+    EXPECT_EQ(story.verdict(), write_first ? Names{} : Names{"unpublished-write"});
+  }
+}
+
+TEST(Publication, ALockTakenByAtomicsPassesItOn) {
+  Story story;
+  story.write(kData);
+  story.post({Opcode::kCompareSwap, kResult, kFlag.start});
+  story.post({Opcode::kCompareSwap, {4000, 8}, kFlag.start, IBV_SEND_SIGNALED, 3});
+  story.wait(kClient, 3);
+  story.write(kData, 3);
+  EXPECT_EQ(story.verdict(), Names{});
+}
+
+TEST(Publication, ACreditThatIsReadOrdersTheNextWrite) {
+  for (const bool reads_credit : {false, true}) {
+    Story story;
+    story.load(kServer, kData);
+    story.store(kServer, kFlag);
+    story.post({Opcode::kRead, kResult, reads_credit ? kFlag.start : 0});
+    story.wait();
+    story.write(kData);
+    EXPECT_EQ(story.verdict(), reads_credit ? Names{} : Names{"unpublished-write"});
+  }
+}
+
+TEST(Buffers, AnotherThreadsPollCountsOnlyOnceItSaysSo) {
+  for (const bool says_after : {false, true}) {
+    Story story;
+    story.write(kData);
+    if (!says_after) story.signal(kHelper, kClient);
+    story.wait(kHelper);
+    if (says_after) story.signal(kHelper, kClient);
+    story.store(kClient, kData);
+    EXPECT_EQ(story.verdict(), says_after ? Names{} : Names{"buffer-in-flight"});
+  }
+}
+
+TEST(Buffers, InlineDataCannotWaitForAFence) {
+  for (const uint8_t inlined : {0, int{IBV_SEND_INLINE}}) {
+    Story story;
+    story.post({Opcode::kRead, kData, 0});
+    story.post({Opcode::kWrite, kData, 5000, static_cast<uint8_t>(IBV_SEND_FENCE | inlined)});
+    EXPECT_EQ(story.verdict(), inlined != 0 ? Names{"buffer-in-flight"} : Names{});
+  }
+}
+
+TEST(Fences, ASendMayReleaseABufferThatIsStillBeingRead) {
+  for (const bool waits : {false, true}) {
+    Story story;
+    story.post({Opcode::kRead, kData, kData.start});
+    if (waits) story.wait();
+    story.notify();
+    story.store(kServer, kData);
+    EXPECT_EQ(story.verdict(), waits ? Names{} : Names{"missing-fence"});
+  }
+}
+
+TEST(Overlaps, RelaxedWritesOfOneQpCountOnceTheyAreRead) {
+  for (const bool reads : {false, true}) {
+    Story story(IBV_ACCESS_RELAXED_ORDERING);
+    story.write(kData);
+    story.write(kData);
+    story.notify();
+    if (reads) story.load(kServer, kData);
+    EXPECT_EQ(story.verdict(), reads ? Names{"overlapping-writes"} : Names{});
+  }
+}
+
+TEST(Atomics, RaceWithTheCpuEitherWayRoundUnlessTheyAreGlobal) {
+  for (const bool global : {false, true}) {
+    for (const bool store_first : {false, true}) {
+      Story story(0, global);
+      if (store_first) story.store(kServer, kFlag);
+      story.post({Opcode::kFetchAdd, kResult, kFlag.start});
+      if (!store_first) story.store(kServer, kFlag);
+      EXPECT_EQ(story.verdict(), global ? Names{} : Names{"mixed-atomics"});
+    }
+  }
+}
+
+TEST(Atomics, AWordMayBeResetOnceItHasBeenSeen) {
+  Story story;
+  story.post({Opcode::kFetchAdd, kResult, kFlag.start});
+  story.load(kServer, kFlag);
+  story.store(kServer, kFlag);
+  EXPECT_EQ(story.verdict(), Names{});
+}
+
+TEST(Events, AWaitThatSomethingElseEndsIsANote) {
+  for (const bool woken : {false, true}) {
+    Story story;
+    story.tell(kClient, trace::Completed{QpNumber{1}});
+    story.tell(kClient, trace::Armed{Story::kCq, false, true});
+    story.tell(kClient, trace::AwaitingEvent{Story::kChannel, true});
+    if (woken) {
+      story.tell(kClient, trace::Completed{QpNumber{1}});
+      story.tell(kClient, trace::EventTaken{Story::kCq});
+      story.tell(kClient, trace::EventsAcknowledged{Story::kCq, 1});
+    }
+    EXPECT_EQ(story.verdict(), Names{woken ? "missed-event?" : "missed-event"});
+  }
+}
+
+TEST(Stream, NothingIsConcludedOnceEventsAreLost) {
+  Story story;
+  story.write(kData);
+  story.tell(kClient, trace::EventsLost{});
+  story.store(kClient, kData);
+  EXPECT_TRUE(story.analyser.has_lost_events());
+  EXPECT_EQ(story.verdict(), Names{});
+}
+
+}  // namespace verbatim::check::order_test
