@@ -3,7 +3,7 @@
 PRODUCT := bin/verbatim lib/libverbatim.so
 PREFIX := /usr/local
 
-.PHONY: all install deb test-install demo test test-latest soak bench lint clean
+.PHONY: all install deb test-install demo test test-latest soak bench sarif lint clean
 .NOTPARALLEL:
 
 all:
@@ -52,6 +52,12 @@ bench:
 	cmake --preset test
 	cmake --build build --target benchmarks
 	/usr/bin/python3 bench/run.py $(CASES)
+
+sarif:
+	scripts/install-packages build demo test sarif
+	cmake --preset test
+	cmake --build build --target $(PRODUCT) corpus
+	scripts/validate-sarif
 
 lint:
 	scripts/install-packages build demo test lint

@@ -18,6 +18,8 @@ struct Region {
   IntervalMap<std::optional<std::pair<trace::PagesLost::Cause, Origin>>> lost;
   /// How often its process had forked by then.
   uint64_t forks;
+  /// A request that was refused for no known cause. A deregistration is announced after it bites.
+  std::optional<Cited> refused;
 
   Range bytes() const { return {is.address, is.length}; }
   Range named_bytes() const { return {is.iova, is.length}; }
@@ -67,6 +69,10 @@ struct Request {
   /// For a receive, what filled it.
   std::shared_ptr<Request> message;
   std::optional<Glimpse> glimpse;
+  /// For a receive: the longest message that its queue has had, and a touch that is an error if
+  /// its own is longer than the number with it.
+  std::shared_ptr<uint64_t> longest_message;
+  std::unique_ptr<std::pair<uint64_t, Draft>> touch_beyond;
 
   bool is_one_of(OpcodeSet opcodes) const { return qp && is_in(is.opcode, opcodes); }
   bool has(ibv_send_flags flag) const { return (is.flags & flag) != 0; }

@@ -93,10 +93,12 @@ void Analyser::on(const Actor& actor, const trace::SendPosted& event) {
 
 void Analyser::on(const Actor& actor, const trace::ReceivePosted& event) {
   const RequestPtr request = new_request(actor, event.queue);
+  ReceiveQueue& queue = actor.process.receives[event.queue];
   request->is.slot = event.slot;
+  request->longest_message = queue.longest_message;
   claim_buffers(actor.process, request);
   // An SRQ takes back a slot whose completion went with its QP.
-  const RequestPtr old = std::exchange(actor.process.receives[event.queue][event.slot], request);
+  const RequestPtr old = std::exchange(queue.posted[event.slot], request);
   if (old) old->retired = Epoch{};
 }
 
@@ -115,7 +117,11 @@ void Analyser::on(const Actor& /*actor*/, const trace::Arrived& event) {
 
   if (const RequestPtr receive = world_.receive(event.receiver, event.receive_slot)) {
     receive->message = qp.last_notice = request;
-    if (request->is_one_of(kSends)) rules::check_regions(world_.ledger, *receive);
+    if (request->is_one_of(kSends)) {
+      const uint64_t header = qp.is.transport == Transport::kUd ? sizeof(ibv_grh) : 0;
+      rules::check_regions(world_.ledger, *receive);
+      rules::check_filling(world_.ledger, *receive, header + request->is.length);
+    }
     // A datagram's sender learns nothing from its completion.
     if (is_reliable(qp.is.transport)) request->clock.join(receive->clock);
   }
@@ -200,7 +206,7 @@ void Analyser::on(const Actor& actor, const trace::Polled& event) {
   if (!succeeded) actor.process.last_failed = request;
   if (event.receive) {
     retire_receive(actor.thread, *request, succeeded);
-    actor.process.receives[request->queue].erase(event.slot);
+    actor.process.receives[request->queue].posted.erase(event.slot);
   } else {
     retire_sends(actor.thread, *request->qp, *request, succeeded);
   }
@@ -209,7 +215,7 @@ void Analyser::on(const Actor& actor, const trace::Polled& event) {
 void Analyser::drop_receives(Process& process, trace::ObjectId queue, Epoch when) {
   const auto dropped = process.receives.extract(queue);
   if (!dropped) return;
-  for (const auto& [slot, receive] : dropped.mapped()) receive->retired = when;
+  for (const auto& [slot, receive] : dropped.mapped().posted) receive->retired = when;
 }
 
 void Analyser::drop_requests(Process& process, Qp& qp, Epoch when) {

@@ -17,6 +17,11 @@ struct TakenEvents {
   std::optional<Origin> destroying;
 };
 
+struct ReceiveQueue {
+  std::unordered_map<trace::Slot, RequestPtr> posted;
+  std::shared_ptr<uint64_t> longest_message = std::make_shared<uint64_t>();
+};
+
 struct Wait {
   trace::ObjectId channel;
   Origin origin;
@@ -35,7 +40,7 @@ struct Process {
 
   std::set<QpNumber> qps;
   std::unordered_map<trace::ObjectId, Cq> cqs;
-  std::unordered_map<trace::ObjectId, std::unordered_map<trace::Slot, RequestPtr>> receives;
+  std::unordered_map<trace::ObjectId, ReceiveQueue> receives;
   std::unordered_map<trace::ObjectId, TakenEvents> events;
   std::unordered_map<trace::ThreadId, Wait> waits;
   Recent<uint64_t, Origin, 1024> transactions;
@@ -84,7 +89,7 @@ struct World {
   }
   RequestPtr receive(QpNumber number, trace::Slot slot) {
     const Qp* qp = find(number);
-    return qp != nullptr ? value_at(owner_of(*qp).receives[qp->is.receive_queue], slot) : nullptr;
+    return qp != nullptr ? value_at(owner_of(*qp).receives[qp->is.receive_queue].posted, slot) : nullptr;
   }
 
  private:

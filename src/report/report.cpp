@@ -44,6 +44,11 @@ Stack Report::symbolised(const check::CallStack& stack) const {
   for (const check::CodeAddress& address : stack.frames) {
     std::ranges::move(symbolise_(address), std::back_inserter(result.frames));
     if (result.frames.back().function == "main") break;
+    // Without symbols, this is how main() shows.
+    if (result.frames.back().function.starts_with("__libc_start_")) {
+      result.frames.pop_back();
+      break;
+    }
   }
   return result;
 }

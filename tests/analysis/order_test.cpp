@@ -135,6 +135,26 @@ TEST(Buffers, InlineDataCannotWaitForAFence) {
   }
 }
 
+TEST(Buffers, TheExcessOfAReceiveIsANoteUntilAMessageReachesIt) {
+  for (const uint64_t length : {90, 91}) {
+    Story story;
+    const ibv_sge buffer{kData.start, kData.length, kServer};
+    story.tell(kServer, trace::ReceivePosted{0, trace::ObjectId{2}, 0}, {&buffer, 1});
+    story.store(kServer, {kData.start + 90, 8});
+    story.post({Opcode::kSend, {0, length}});
+    EXPECT_EQ(story.verdict().contains("buffer-in-flight"), length == 91);
+  }
+}
+
+TEST(Regions, ARefusalMayComeBeforeTheDeregistrationThatCausedIt) {
+  Story story;
+  story.write(kData);
+  story.tell(kClient, trace::Refused{QpNumber{1}, {}, 1, trace::Refused::kLocalAccess});
+  story.tell(kClient, trace::Completed{QpNumber{1}, 1, false, IBV_WC_LOC_PROT_ERR});
+  story.tell(kClient, trace::Deregistered{RKey{kClient + 1}});
+  EXPECT_EQ(story.verdict(), Names{"use-after-dereg"});
+}
+
 TEST(Fences, ASendMayReleaseABufferThatIsStillBeingRead) {
   for (const bool waits : {false, true}) {
     Story story;

@@ -28,3 +28,8 @@ add_fuzz_target(topology 30000 verbatim_subnet)
 add_fuzz_target(subnet 10000 verbatim_subnet)
 add_fuzz_target(cm 10000 verbatim_cm_protocol verbatim_broker)
 add_fuzz_target(rules 20000 verbatim_rules)
+find_package(fmt REQUIRED)
+add_fuzz_target(suppressions 20000 verbatim_os fmt::fmt)
+# The rest of their folders is slow to build with sanitizers.
+target_sources(suppressions_fuzz PRIVATE
+  ${PROJECT_SOURCE_DIR}/src/report/suppressions.cpp ${PROJECT_SOURCE_DIR}/src/check/finding.cpp)

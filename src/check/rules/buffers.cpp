@@ -54,13 +54,37 @@ std::optional<Severity> clash(const NicAccess& access, const Mark& held) {
   return with_receive && !held.request->message ? Severity::kNote : Severity::kError;
 }
 
+/// Programs post receives that are longer than any message of their protocol, and keep other things
+/// in the excess. That is a note, until a message reaches so far.
+void weigh_by_messages(Request& receive, Draft& draft) {
+  uint64_t offset = 0;
+  for (const Segment& segment : receive.segments) {
+    const Range part = segment.bytes() & draft.bytes;
+    offset += part.empty() ? segment.sge.length : part.start - segment.bytes().start;
+    if (!part.empty()) break;
+  }
+  if (offset == 0 || offset < *receive.longest_message) return;
+  if (!receive.touch_beyond || offset < receive.touch_beyond->first) {
+    receive.touch_beyond = std::make_unique<std::pair<uint64_t, Draft>>(offset, draft);
+  }
+  draft.severity = Severity::kNote;
+  draft.message += ", beyond the end of every message so far";
+}
+
 }  // namespace
+
+void check_filling(Ledger& ledger, Request& receive, uint64_t length) {
+  *receive.longest_message = std::max(*receive.longest_message, length);
+  const auto touch = std::move(receive.touch_beyond);
+  if (touch && touch->first < length) ledger.add(std::move(touch->second));
+}
 
 void check_buffers(Ledger& ledger, const CpuAccess& access, const Cell& cell) {
   for (const Mark& mark : cell.marks) {
     if (is_held(mark, access.clock()) && (access.stores() || mark.role == Mark::kDestination)) {
-      ledger.add(in_flight(fmt::format("the program {}", access.verb()), mark, access.bytes,
-                           access.cited()));
+      Draft draft = in_flight(fmt::format("the program {}", access.verb()), mark, access.bytes, access.cited());
+      if (!mark.request->qp) weigh_by_messages(*mark.request, draft);
+      ledger.add(std::move(draft));
     }
   }
 }

@@ -85,13 +85,19 @@ std::optional<Draft> fault_of(const World& world, const KeyUse& use) {
                    {registration(*region)});
 }
 
-void report_pending(Ledger& ledger, const Actor& actor, const Request& request, Range bytes) {
+void report_pending(Ledger& ledger, const Actor& actor, Cited post, Range bytes) {
   ledger.add({Rule::kUseAfterDereg,
               Severity::kError,
-              fmt::format("a region is deregistered with nothing to show that a {} is done with it",
-                          request.name()),
+              "a region is deregistered with nothing to show that a request is done with it",
               bytes,
-              {{"the region was deregistered", actor.origin}, request.post()}});
+              {{"the region was deregistered", actor.origin}, std::move(post)}});
+}
+
+/// Pages that are missing would explain the refusal too.
+void suspect_deregistration(Region& region, const Request& refused) {
+  if (region.lost.size() == 0 && !region.allows(IBV_ACCESS_ON_DEMAND)) {
+    region.refused = refused.post();
+  }
 }
 
 }  // namespace
@@ -131,6 +137,7 @@ void check_regions(Ledger& ledger, const Request& request) {
 }
 
 void check_deregistration(World& world, const Actor& actor, const Region& region) {
+  if (region.refused) report_pending(world.ledger, actor, *region.refused, region.bytes());
   const Clock& clock = actor.thread.clock;
   actor.process.shadow.visit(region.bytes(), [&](Range part, const Cell& cell) {
     for (const Mark& mark : cell.marks) {
@@ -139,7 +146,7 @@ void check_deregistration(World& world, const Actor& actor, const Region& region
       if (mark.region.get() != &region || !request.qp || !request.qp->is_working()) continue;
       const Qp* peer = world.find(request.qp->mode.peer);
       if (!mark.is_local() && (peer == nullptr || !peer->is_working())) continue;
-      if (!request.is_done_for(clock)) report_pending(world.ledger, actor, request, part);
+      if (!request.is_done_for(clock)) report_pending(world.ledger, actor, request.post(), part);
     }
   });
 }
@@ -155,6 +162,9 @@ void explain_local_refusal(World& world, const Request& request, const Qp& qp) {
     }
   }
   check_regions(world.ledger, request);
+  for (const Segment& segment : request.segments) {
+    if (segment.region) suspect_deregistration(*segment.region, request);
+  }
 }
 
 void explain_remote_refusal(World& world, const Request& request, const trace::Refused& refusal) {
@@ -179,6 +189,7 @@ void explain_remote_refusal(World& world, const Request& request, const trace::R
   }
   const auto region = world.find(request.is.rkey);
   check_pages(world.ledger, request, *region, region->locate(bytes));
+  suspect_deregistration(*region, request);
 }
 
 }  // namespace verbatim::check::rules

@@ -37,6 +37,7 @@ void check_publication(Ledger& ledger, const NicAccess& access, const Cell& cell
 // buffers.cpp: buffer-in-flight.
 void check_buffers(Ledger& ledger, const CpuAccess& access, const Cell& cell);
 void check_buffers(Ledger& ledger, const NicAccess& access, const Cell& cell);
+void check_filling(Ledger& ledger, Request& receive, uint64_t length);
 
 // fences.cpp: missing-fence.
 void check_fences(World& world, const Request& posted);
