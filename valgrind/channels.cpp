@@ -22,13 +22,17 @@ SocketName name_of(long call, uint64_t fd) {
   return name;
 }
 
-SyncKey key_of_socket(uint64_t fd) {
-  const SocketName own = name_of(SYS_getsockname, fd);
-  if (own.family != VKI_AF_INET && own.family != VKI_AF_INET6) return SyncKey{mix(own.family + 1)};
+bool is_stream(uint64_t fd) {
   int type = 0;
   uint32_t size = sizeof type;
   call_kernel(SYS_getsockopt, fd, VKI_SOL_SOCKET, VKI_SO_TYPE, &type, &size);
-  if (type != VKI_SOCK_STREAM) return SyncKey{mix(VKI_AF_INET + 1)};
+  return type == VKI_SOCK_STREAM;
+}
+
+SyncKey key_of_socket(uint64_t fd) {
+  const SocketName own = name_of(SYS_getsockname, fd);
+  if (own.family != VKI_AF_INET && own.family != VKI_AF_INET6) return SyncKey{mix(own.family + 1)};
+  if (!is_stream(fd)) return SyncKey{mix(VKI_AF_INET + 1)};
   // A connection that has been reset has no peer, but may still have data.
   const uint64_t peer = name_of(SYS_getpeername, fd).port;
   if (peer == 0) return kHangUpKey;
@@ -48,6 +52,12 @@ std::optional<SyncKey> key_of_descriptor(uint64_t fd) {
     return std::nullopt;
   return VKI_S_ISSOCK(status.mode) ? key_of_socket(fd)
                                    : SyncKey{place_of_file(status.dev, status.ino)};
+}
+
+uint64_t unread_in_stream(uint64_t fd) {
+  int bytes = 0;
+  if (is_stream(fd)) call_kernel(SYS_ioctl, fd, VKI_FIONREAD, &bytes);
+  return bytes;
 }
 
 /// By its last part alone, since the folder has many spellings.

@@ -15,6 +15,8 @@ inline constexpr trace::SyncKey kKernelObjectKey{5};
 
 /// None for a terminal or another device.
 std::optional<trace::SyncKey> key_of_descriptor(uint64_t fd);
+/// Zero for anything but a stream socket.
+uint64_t unread_in_stream(uint64_t fd);
 /// For making or removing a file as a signal to others. None if the path cannot be read.
 std::optional<trace::SyncKey> key_of_path(uint64_t path);
 

@@ -31,12 +31,12 @@ bool is_one_of(UInt number, std::initializer_list<UInt> numbers) {
   return false;
 }
 
-void release(Slot thread, std::optional<SyncKey> key) {
-  if (key) timeline_of(thread).write(trace::Released{*key});
+void release(Slot thread, std::optional<SyncKey> key, uint64_t bytes = 0) {
+  if (key) timeline_of(thread).write(trace::Released{*key, bytes});
 }
 
-void acquire(Slot thread, std::optional<SyncKey> key) {
-  if (key) timeline_of(thread).write(trace::Acquired{*key});
+void acquire(Slot thread, std::optional<SyncKey> key, uint64_t unread = 0) {
+  if (key) timeline_of(thread).write(trace::Acquired{*key, unread});
 }
 
 Call classify(UInt number, const UWord* arguments) {
@@ -125,7 +125,7 @@ void before_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/) {
     prepare_exec(thread, arguments[number == SYS_execve ? 0 : 1]);
   if (is_in_library(VG_(get_IP)(thread))) return;
   call = classify(number, arguments);
-  release(thread, call.releases);
+  release(thread, call.releases, is_one_of(number, {SYS_write, SYS_sendto}) ? arguments[2] : 0);
 }
 
 /// A descriptor that is ready has been written to, whether or not the program goes on to read.
@@ -141,7 +141,10 @@ void after_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/, SysR
   const uint64_t result = sr_Res(outcome);
   note_mapping_call(number, arguments, result);
   if (!call.is_programs) return;
-  acquire(thread, call.acquires);
+  constexpr UWord kPeek = 2;
+  const bool consumes =
+      number == SYS_read || (number == SYS_recvfrom && (arguments[3] & kPeek) == 0);
+  acquire(thread, call.acquires, consumes ? unread_in_stream(arguments[0]) : 0);
   if (result == 0 && is_one_of(number, {SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg})) {
     acquire(thread, kHangUpKey);
   } else if (result > 0 && is_one_of(number, {SYS_poll, SYS_ppoll})) {

@@ -90,11 +90,11 @@ void Analyser::on(const Actor& actor, const trace::ProcessObserved& event) {
 }
 
 void Analyser::on(const Actor& actor, const trace::Released& event) {
-  world_.timeline.release(actor.thread, event.key);
+  world_.timeline.release(actor.thread, event);
 }
 
 void Analyser::on(const Actor& actor, const trace::Acquired& event) {
-  world_.timeline.acquire(actor.thread, event.key);
+  world_.timeline.acquire(actor.thread, event);
 }
 
 void Analyser::on(const Actor& actor, const trace::Forking& event) {

@@ -9,7 +9,7 @@ namespace verbatim::check {
 class Analyser {
  public:
   /// Runs of bytes with one history, over all processes. Beyond them the past is forgotten.
-  static constexpr size_t kMaxCells = 1 << 18;
+  static constexpr size_t kMaxCells = 1 << 17;
 
   Analyser() = default;
   Analyser(const Analyser&) = delete;

@@ -30,6 +30,7 @@ class IntervalMap {
   /// Calls `change(Range, Value&)` for each run within `range`, in order.
   template <class Change>
   void update(Range range, const Change& change) {
+    if (range.empty()) return;
     auto run = split_at(range.start);
     for (uint64_t at = range.start; at < range.end(); at = run->second.end, ++run) {
       if (run == runs_.end() || run->first > at) {
@@ -55,8 +56,9 @@ class IntervalMap {
   }
 
   void erase(Range range) {
+    if (range.empty()) return;
     const auto first = split_at(range.start);
-    if (!range.empty()) runs_.erase(first, split_at(range.end()));
+    runs_.erase(first, split_at(range.end()));
   }
 
   void clear() { runs_.clear(); }

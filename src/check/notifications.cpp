@@ -43,6 +43,7 @@ void Analyser::on(const Actor& actor, const trace::EventTaken& event) {
     cq->second.event_due = true;
     rules::end_wait(world_.ledger, process, actor.id, true);
     cq->second.event_due = cq->second.armed = false;
+    cq->second.older_than_arming = 0;
   }
   TakenEvents& events = process.events[event.object];
   ++events.unacknowledged;

@@ -51,19 +51,42 @@ void Timeline::hand_over(trace::ThreadId id, Epoch at_least, Clock& clock) {
   found != threads_.end() ? hand_over(found->second, clock) : learn_everything(clock);
 }
 
-void Timeline::release(Thread& thread, trace::SyncKey key) {
+void Timeline::release(Thread& thread, const trace::Released& event) {
   if (keys_.size() == kMaxKeys) {
-    for (const auto& [old_key, clock] : older_keys_) forgotten_keys_.join(clock);
+    for (const auto& [key, channel] : older_keys_) forgotten_keys_.join(channel.released);
     older_keys_ = std::exchange(keys_, {});
   }
-  hand_over(thread, keys_[key]);
+  constexpr size_t kMaxMessages = 8;
+  auto& [released, messages] = keys_[event.key];
+  if (event.bytes == 0) {
+    messages.clear();
+  } else {
+    if (messages.size() == kMaxMessages) messages.pop_back();
+    messages.insert(messages.begin(), {event.bytes, released});
+  }
+  hand_over(thread, released);
 }
 
-void Timeline::acquire(Thread& thread, trace::SyncKey key) {
+/// The unread bytes were sent after those that were read. So even where sockets share a key, the
+/// last messages that add up to no more than them are all later ones.
+const Clock& Timeline::Channel::without(uint64_t unread) const {
+  const Clock* clock = &released;
+  for (const Message& message : messages) {
+    if (message.bytes > unread) break;
+    unread -= message.bytes;
+    clock = &message.released_before;
+  }
+  return *clock;
+}
+
+void Timeline::acquire(Thread& thread, const trace::Acquired& event) {
   ++thread.activity;
   thread.clock.join(forgotten_keys_);
-  for (const auto* keys : {&keys_, &older_keys_}) {
-    if (const auto found = keys->find(key); found != keys->end()) thread.clock.join(found->second);
+  if (const auto old = older_keys_.find(event.key); old != older_keys_.end()) {
+    thread.clock.join(old->second.released);
+  }
+  if (const auto channel = keys_.find(event.key); channel != keys_.end()) {
+    thread.clock.join(channel->second.without(event.unread));
   }
 }
 

@@ -31,8 +31,8 @@ class Timeline {
   /// Gives `clock` the thread's past, but not what it does next.
   void hand_over(Thread& thread, Clock& clock);
   void hand_over(trace::ThreadId id, Epoch at_least, Clock& clock);
-  void release(Thread& thread, trace::SyncKey key);
-  void acquire(Thread& thread, trace::SyncKey key);
+  void release(Thread& thread, const trace::Released& event);
+  void acquire(Thread& thread, const trace::Acquired& event);
 
   /// From now on, all that has happened comes before everything.
   void close_the_past();
@@ -42,6 +42,19 @@ class Timeline {
   static constexpr size_t kMaxAgents = 128;
   static constexpr size_t kMaxKeys = 1 << 15;
 
+  struct Channel {
+    struct Message {
+      uint64_t bytes;
+      Clock released_before;
+    };
+
+    Clock released;
+    /// The last few, newest first, which a reader may not have come to.
+    std::vector<Message> messages;
+
+    const Clock& without(uint64_t unread) const;
+  };
+
   void advance(Thread& thread);
   void learn_everything(Clock& clock) const;
 
@@ -50,8 +63,8 @@ class Timeline {
   std::deque<Agent> retired_;
   std::unordered_map<trace::ThreadId, Thread> threads_;
   /// Keys that were released lately, those before them, and the sum of all that are forgotten.
-  std::unordered_map<trace::SyncKey, Clock> keys_;
-  std::unordered_map<trace::SyncKey, Clock> older_keys_;
+  std::unordered_map<trace::SyncKey, Channel> keys_;
+  std::unordered_map<trace::SyncKey, Channel> older_keys_;
   Clock forgotten_keys_;
   Clock closed_past_;
 };

@@ -61,10 +61,12 @@ struct Accessed {
 struct Released {
   static constexpr uint8_t kKind = 3;
   SyncKey key;
+  uint64_t bytes;  ///< The most that is about to be sent on a socket, if that is known.
 };
 struct Acquired {
   static constexpr uint8_t kKind = 4;
   SyncKey key;
+  uint64_t unread;  ///< Bytes left in a stream socket. Their releases are not acquired yet.
 };
 
 /// Pages, some of them registered, are no longer the ones that were there.

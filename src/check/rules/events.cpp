@@ -8,7 +8,8 @@
 namespace verbatim::check::rules {
 namespace {
 
-bool holds_silent_completions(const Cq& cq) {
+bool holds_silent_completions(const Cq& cq, bool woken) {
+  if (woken && cq.older_than_arming > 0) return true;
   return !cq.event_due && (cq.armed ? cq.older_than_arming : cq.queued) > 0;
 }
 
@@ -32,15 +33,17 @@ void end_wait(Ledger& ledger, Process& process, trace::ThreadId thread, bool wok
   });
   for (const auto& [id, cq] : process.cqs) {
     // A CQ that is only ever polled may share the channel.
-    if (!is_waited_for(cq) || !holds_silent_completions(cq) || (any_ever_armed && !cq.last_armed)) {
+    if (!is_waited_for(cq) || !holds_silent_completions(cq, woken) ||
+        (any_ever_armed && !cq.last_armed)) {
       continue;
     }
     ledger.add({Rule::kMissedEvent,
                 woken ? Severity::kNote : Severity::kError,
-                cq.armed ? "the program waits for an event while a completion that came before the "
-                           "CQ was armed lies in it"
-                         : "the program waits for an event while a completion lies in a CQ that is "
-                           "not armed",
+                cq.older_than_arming > 0
+                    ? "the program waits for an event while a completion that came before the "
+                      "CQ was armed lies in it"
+                    : "the program waits for an event while a completion lies in a CQ that is "
+                      "not armed",
                 {},
                 {{"the wait", wait.origin},
                  cq.last_armed ? Cited{"the CQ was last armed", *cq.last_armed}
