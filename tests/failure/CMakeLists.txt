@@ -17,4 +17,4 @@ add_verbs_test(failure.auto failure_tests ARGS --gtest_filter=Atomics.*:Death.*)
 add_custom_target(soak
   COMMAND ${CMAKE_COMMAND} -E env TEST_SOAK=1 ${CMAKE_CTEST_COMMAND} --tests-regex ^failure
           --verbose
-  DEPENDS failure_tests verbs_soak ordering_soak races_soak USES_TERMINAL)
+  DEPENDS failure_tests verbs_soak ordering_soak races_soak analysis_soak USES_TERMINAL)
