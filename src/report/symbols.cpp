@@ -4,6 +4,7 @@
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
@@ -100,13 +101,14 @@ class Symbols::Module {
     if (dwarf_getsrcfiles(unit, &files, nullptr) != 0) return;
     std::vector<Dwarf_Die> calls;
     find_inlined_calls(unit, address - bias, calls);
-    for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
-      const char* mangled = text_attribute(&*call, DW_AT_linkage_name);
-      frame.function = demangled(mangled != nullptr ? mangled : text_attribute(&*call, DW_AT_name));
+    std::ranges::reverse(calls);
+    for (Dwarf_Die& call : calls) {
+      const char* mangled = text_attribute(&call, DW_AT_linkage_name);
+      frame.function = demangled(mangled != nullptr ? mangled : text_attribute(&call, DW_AT_name));
       frames.push_back(frame);
-      const Dwarf_Word file = number_attribute(&*call, DW_AT_call_file);
+      const Dwarf_Word file = number_attribute(&call, DW_AT_call_file);
       frame.file = source_path(unit, dwarf_filesrc(files, file, nullptr, nullptr));
-      frame.line = number_attribute(&*call, DW_AT_call_line);
+      frame.line = number_attribute(&call, DW_AT_call_line);
     }
   }
 
