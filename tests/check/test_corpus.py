@@ -22,7 +22,10 @@ def test_wrong_form(checked, program):
     findings = sum(checked.findings(), [])
     story = "\n".join([*map(str, results), describe(findings)])
     assert any(is_the_marked_one(finding, program) for finding in findings), story
-    assert {finding["rule"] for finding in findings} == {program.rule}, story
+    # A flag that is there at the first look is not known to be polled, and is unpublished too.
+    polls = program.rule == "in-message-order"
+    rules = {program.rule, "unpublished-write"} if polls else {program.rule}
+    assert {finding["rule"] for finding in findings} <= rules, story
     statuses = [result.status for result in results]
     assert (ERRORS_FOUND in statuses) == (program.severity == "error"), story
 

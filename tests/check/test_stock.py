@@ -66,13 +66,14 @@ def test_rstream(checked):
 
 @pytest.mark.parametrize("transports", ["rc_v", "ud_v"])
 def test_ucx_tags(checked, transports):
+    """UCX reuses a datagram once the peer has acknowledged it. With RC it connects by them."""
     cases = [("tag_lat", 8), ("tag_lat", 4000), ("tag_bw", 100000)]
     batch = checked.sandbox.home / "batch"
     batch.write_text("".join(f"case -t {test} -s {size}\n" for test, size in cases))
     batch.chmod(0o644)
     results = converse(checked, "ucx_perftest -b batch -n 10 -w 1 -f -v",
                        env={"UCX_TLS": transports})
-    known = "writes the source of a posted Send .* unsignaled|the buffer of a posted receive"
+    known = "writes the source of a posted Send .* unsignaled"
     others = [error for error in errors_of(checked) if not re.search(known, error["message"])]
     assert not others, describe(others)
     story = "\n".join(map(str, results))
