@@ -1,11 +1,20 @@
 #include "cli/command.h"
 
+#include <filesystem>
+
 #include "fabric/location.h"
 
 namespace verbatim::cli {
 
 std::string fault_in_name(const std::string& name) {
   return fabric::is_plain_name(name) ? "" : fabric::kPlainNameRule;
+}
+
+std::string default_fabric() {
+  const char* root = std::getenv(fabric::kHostVariable);
+  const std::string name =
+      root != nullptr ? std::filesystem::path(root).parent_path().filename() : "";
+  return fabric::is_plain_name(name) ? name : "default";
 }
 
 CLI::App& add_on_fabric(CLI::App& parent, const std::string& name, const std::string& help,

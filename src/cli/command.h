@@ -30,6 +30,8 @@ struct CommandLine {
 
 /// The cause, or nothing for a good name.
 std::string fault_in_name(const std::string& name);
+/// The fabric of the run that this command is inside, or else "default".
+std::string default_fabric();
 
 template <class Value>
 void add_choice(CLI::App& command, const std::string& name, std::optional<Value>& result,
@@ -38,7 +40,7 @@ void add_choice(CLI::App& command, const std::string& name, std::optional<Value>
       .add_option_function<std::string>(
           name, [&result, choices](const std::string& word) { result = choices.at(word); }, help)
       ->check(CLI::IsMember(choices))
-      ->type_name("");
+      ->type_name("WORD");
 }
 
 /// A subcommand whose first argument names a fabric.

@@ -1,6 +1,6 @@
 // The command line.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cli/analysis.h"
 #include "cli/check.h"
@@ -12,6 +12,21 @@
 
 namespace verbatim::cli {
 namespace {
+
+/// If the command line stopped short of a command, says which it could have named.
+std::string missing_command(const CLI::App& app) {
+  if (!app.get_subcommands().empty()) return missing_command(*app.get_subcommands().front());
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) names.push_back(command->get_name());
+  }
+  if (names.empty()) return {};
+  const std::vector<std::string> given = app.remaining();
+  if (!given.empty() && given[0].starts_with('-')) return {};
+  return fmt::format("{}; name a command: {}",
+                     given.empty() ? "nothing to do" : "there is no command " + given[0],
+                     fmt::join(names, ", "));
+}
 
 int dispatch(std::span<char*> arguments) {
   CLI::App app("An RDMA NIC in software.", "verbatim");
@@ -30,14 +45,17 @@ int dispatch(std::span<char*> arguments) {
 
   try {
     app.parse(static_cast<int>(separator), arguments.data());
-    if (!line.action) throw CLI::ValidationError("name a command; `verbatim --help` lists them");
+    if (!line.action) throw CLI::ValidationError("name a command");
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    fmt::print(stderr, "verbatim: {}\n", error.what());
+    const std::string missing = missing_command(app);
+    fmt::print(stderr, "verbatim: {}\n", missing.empty() ? error.what() : missing);
     return kUsageError;
   }
-  return line.action();
+  const int status = line.action();
+  if (std::fflush(stdout) != 0) fail_to(errno, "write to standard output");
+  return status;
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ void add_run_options(CLI::App& command, RunOptions& options) {
                  (options.new_host_atomics == fabric::AtomicLevel::kHca ? "hca" : "global"));
   command.add_option("--memory", options.memory, "How peers reach registered memory")
       ->check(CLI::IsMember({"auto", "shared", "kernel"}))
-      ->type_name("")
+      ->type_name("WORD")
       ->capture_default_str();
   options.session.add_to(command);
 }

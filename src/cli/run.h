@@ -7,7 +7,7 @@
 namespace verbatim::cli {
 
 struct RunOptions {
-  std::string fabric = "default";
+  std::string fabric = default_fabric();
   /// Left out, these follow a fabric or host that is running already.
   std::string host;
   std::optional<LinkLayer> link;

@@ -14,7 +14,7 @@ namespace verbatim::cli {
 namespace {
 
 struct StatusOptions {
-  std::string fabric = "default";
+  std::string fabric = default_fabric();
   std::string format = "text";
   bool watch = false;
   bool all = false;

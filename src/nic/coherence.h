@@ -196,8 +196,8 @@ class Clear {
     for (const ContextId id : ids_.first(marked_)) {
       std::atomic<uint32_t>& version = coherence_.guard(id).version;
       version = succeeded_ ? coherence_.new_version() : version & ~Guard::kHeld;
-      if (succeeded_) ++coherence_.clears[raw(id) / Coherence::kBlockContexts];
     }
+    if (succeeded_ && !ids_.empty()) ++coherence_.clears[raw(ids_[0]) / Coherence::kBlockContexts];
   }
 
   explicit operator bool() const { return succeeded_; }

@@ -104,9 +104,17 @@ def test_a_nested_run_takes_its_own_options(sandbox, fabric):
     assert "Ethernet" in fabric.run(*inner.command("ibv_devinfo")).stdout
 
 
+def test_a_nested_run_stays_on_its_fabric(sandbox):
+    outer = sandbox.fabric("--fabric", "outer", "--link", "roce")
+    verbatim = outer.command()[0]
+    assert "Ethernet" in outer.run(verbatim, "run", "--host", "b", "ibv_devinfo").stdout
+
+
 @pytest.mark.parametrize("arguments, cause", [
     ([], "name a command"),
-    (["walk"], "walk"),
+    (["walk"], "no command walk; name a command: run, check"),
+    (["fabric", "dwon", "x"], "no command dwon; name a command: up"),
+    (["fabric", "link"], "name a command: down, up"),
     (["run"], "nothing to run"),
     (["run", "--"], "nothing to run"),
     (["run", "--fast", "--", "true"], "--fast"),

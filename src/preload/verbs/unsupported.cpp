@@ -42,9 +42,12 @@ VERBATIM_REFUSE(ibv_export_buf_dmabuf_fd, -1)
 VERBATIM_REFUSE_OBJECT(ibv_alloc_dmah)
 VERBATIM_REFUSE(ibv_dealloc_dmah, EOPNOTSUPP)
 
-// Enhanced connection establishment negotiates vendors' own features.
-VERBATIM_REFUSE(ibv_query_ece, EOPNOTSUPP)
-VERBATIM_REFUSE(ibv_set_ece, EOPNOTSUPP)
+// Enhanced connection establishment negotiates vendors' own features. librdmacm asks for every
+// connection and carries on without it, so the log leaves these out.
+VERBATIM_EXPORT int refuse_query_ece() asm("ibv_query_ece");
+VERBATIM_EXPORT int refuse_set_ece() asm("ibv_set_ece");
+int refuse_query_ece() { return errno = EOPNOTSUPP; }
+int refuse_set_ece() { return errno = EOPNOTSUPP; }
 
 // Completion counters.
 VERBATIM_REFUSE(_ibv_query_comp_cntr_caps, EOPNOTSUPP)
