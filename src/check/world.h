@@ -89,7 +89,8 @@ struct World {
   }
   RequestPtr receive(QpNumber number, trace::Slot slot) {
     const Qp* qp = find(number);
-    return qp != nullptr ? value_at(owner_of(*qp).receives[qp->is.receive_queue].posted, slot) : nullptr;
+    return qp != nullptr ? value_at(owner_of(*qp).receives[qp->is.receive_queue].posted, slot)
+                         : nullptr;
   }
 
  private:

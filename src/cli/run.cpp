@@ -12,7 +12,6 @@
 namespace verbatim::cli {
 namespace {
 
-
 /// The reply has the host and its folder.
 fabric::Reply join(fabric::Connection& broker, const RunOptions& options) {
   const os::Fd self(checked(os::sys(SYS_pidfd_open, getpid(), 0), "open a pidfd"));

@@ -195,7 +195,9 @@ struct CauseWords {
     return "a multicast address needs a UD QP, and remote_qpn 0xffffff";
   }
   std::string operator()(const cause::NoSuchQp& c) const {
-    return name_of(c.qp) + " does not exist: the number is wrong, or the QP has been destroyed, or is on another --fabric";
+    return name_of(c.qp) +
+           " does not exist: the number is wrong, or the QP has been destroyed, or is on another "
+           "--fabric";
   }
   std::string operator()(const cause::PeerDied& c) const {
     return format("process {}, which owned {}, has gone", c.pid, name_of(c.qp));

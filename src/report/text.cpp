@@ -34,8 +34,8 @@ std::string counted(uint64_t count, std::string_view noun) {
 std::string as_text(const Entry& entry) {
   const check::Finding& finding = entry.finding;
   const check::RuleText& rule = check::text_of(finding.rule);
-  std::string text =
-      fmt::format("verbatim: {}: {} [{}]\n", level_of(finding.severity), finding.message, rule.name);
+  std::string text = fmt::format("verbatim: {}: {} [{}]\n", level_of(finding.severity),
+                                 finding.message, rule.name);
   if (finding.length != 0) {
     text += fmt::format("  {} at {:#x}\n", counted(finding.length, "byte"), finding.address);
   }

@@ -82,7 +82,8 @@ void check_filling(Ledger& ledger, Request& receive, uint64_t length) {
 void check_buffers(Ledger& ledger, const CpuAccess& access, const Cell& cell) {
   for (const Mark& mark : cell.marks) {
     if (is_held(mark, access.clock()) && (access.stores() || mark.role == Mark::kDestination)) {
-      Draft draft = in_flight(fmt::format("the program {}", access.verb()), mark, access.bytes, access.cited());
+      Draft draft = in_flight(fmt::format("the program {}", access.verb()), mark, access.bytes,
+                              access.cited());
       if (!mark.request->qp) weigh_by_messages(*mark.request, draft);
       ledger.add(std::move(draft));
     }
