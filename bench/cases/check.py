@@ -12,7 +12,7 @@ from harness.tcp import LOOPBACK
 
 SIDE, STEPS = 2048, 1000
 PINGS, PORT = 20_000, 7174
-OPENIB = ["--mca", "pml", "ob1", "--mca", "btl", "openib,self",
+OPENIB = ["--mca", "pml", "ob1", "--mca", "btl", "openib,self", "--mca", "mpi_yield_when_idle", 1,
           "--mca", "btl_openib_allow_ib", 1, "--mca", "oob_tcp_if_include", "lo"]
 
 
