@@ -13,3 +13,5 @@ foreach(name corpus stock command)
     ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py --build ${PROJECT_BINARY_DIR})
   set_tests_properties(check.${name} PROPERTIES TIMEOUT 600)
 endforeach()
+# The longest tests start first, so that no core waits for them at the end.
+set_tests_properties(check.stock check.corpus PROPERTIES COST 100)

@@ -86,11 +86,17 @@ def test_a_port_stays_down_for_as_long_as_its_run(sandbox, fabric):
     ("drop-mad class=perf direction=in method=get-resp", "perfquery -t 20 1 1"),
     ("drop-mad class=sa", "saquery -t 20"),
 ])
-def test_dropped_mads_time_out_or_are_sent_again(sandbox, rule, command):
+def test_dropped_mads_time_out(sandbox, rule, command):
     result = with_rules(sandbox, rule).run(*command.split(), check=False)
     assert result.status != 0 and "never fired" not in result.stderr
-    if "saquery" not in command:
-        with_rules(sandbox, rule + " nth=1", options=["--require-faults"]).run(*command.split())
+
+
+# Not smpquery: libibmad waits only as long as the timeout that it sets, so its retries are a race.
+@pytest.mark.parametrize("direction", ["out", "in"])
+def test_a_dropped_mad_is_sent_again(sandbox, direction):
+    rule = f"drop-mad class=sm-directed direction={direction} nth=1"
+    fabric = with_rules(sandbox, rule, options=["--require-faults"])
+    assert "Switch" in fabric.run("ibnetdiscover", "-t", 100).stdout
 
 
 def rping(server, client):

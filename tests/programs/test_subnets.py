@@ -219,7 +219,7 @@ def test_a_fabric_whose_files_are_removed_ends(sandbox, fat_tree_up):
     (["link", "down", "subnet", "leaf-0-0"], 125, "give a port"),
     (["link", "down", "subnet", "leaf-0-0", "7"], 125, "no cable at port 7"),
     (["link", "up", "subnet", "leaf"], 125, "no cabled node"),
-    ([], 2, "subcommand"),
+    ([], 2, "name a command"),
 ])
 def test_a_mistake_gets_one_line(sandbox, fat_tree_up, arguments, status, cause):
     fat_tree_up()
