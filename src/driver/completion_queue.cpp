@@ -40,7 +40,7 @@ nic::CqPlace place_for(const ibv_cq_init_attr_ex& attributes, nic::Subject subje
 }
 
 /// Holds an SRQ's lock, since a resize may move it. A QP's own queue needs none.
-std::unique_lock<os::SpinLock> lock_if_shared(const Endpoint& endpoint) {
+std::unique_lock<os::BiasedLock> lock_if_shared(const Endpoint& endpoint) {
   if (!endpoint.shares_receives) return {};
   return std::unique_lock(endpoint.receives->lock());
 }
@@ -284,7 +284,8 @@ void CompletionQueue::resize(int capacity) {
     return qp.send_cq.subject == subject() || qp.receive_cq.subject == subject();
   });
   const nic::Clear clear(memory.coherence, users);
-  const std::scoped_lock guard(lock_, arming_lock_);
+  const std::lock_guard no_polls(lock_);
+  const std::lock_guard no_arming(arming_lock_);
   uint32_t count = 0;
   for (; ring_.filled(head_ + count); ++count) {
     require(count < static_cast<uint32_t>(capacity), "the CQ holds more completions than that");

@@ -70,7 +70,7 @@ class CompletionQueue : public ibv_cq_ex, public Object {
     ring_.write(to, ring_.read(from), ring_.timestamp(from));
   }
 
-  os::SpinLock lock_;
+  os::BiasedLock lock_;
   std::atomic<bool> announced_{false};
   std::atomic<bool> owes_event_{false};
   uint32_t head_ = 0;

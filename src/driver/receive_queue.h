@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/driver.h"
+#include "os/biased_lock.h"
 #include "trace/writer.h"
 
 namespace verbatim::driver {
@@ -18,7 +19,7 @@ class ReceiveQueue {
   uint32_t sges() const { return sges_; }
   nic::RingPlace place() const { return place_; }
   const nic::ReceiveRing& ring() const { return ring_; }
-  os::SpinLock& lock() { return lock_; }
+  os::BiasedLock& lock() { return lock_; }
 
   /// Returns an errno value, and then leaves `list` at the request that failed.
   int post(const char* verb, ibv_recv_wr*& list) {
@@ -82,7 +83,7 @@ class ReceiveQueue {
     return false;
   }
 
-  os::SpinLock lock_;
+  os::BiasedLock lock_;
   uint16_t cursor_ = 0;
   uint32_t posted_ = 0;
   uint32_t depth_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/driver.h"
+#include "os/biased_lock.h"
 
 namespace verbatim::driver {
 
@@ -62,7 +63,7 @@ class SendQueue {
   /// Carries on with the requests that wait, as far as they go.
   void resume();
 
-  os::SpinLock& lock() { return lock_; }
+  os::BiasedLock& lock() { return lock_; }
   /// Needs lock() and a Clear of the QP.
   void reset();
 
@@ -94,7 +95,7 @@ class SendQueue {
   int refuse(const char* verb, int error, const Shape& request) const;
   int refuse(int error, const ibv_send_wr& wr, nic::SgeList sges) const;
 
-  os::SpinLock lock_;
+  os::BiasedLock lock_;
   Transport transport_;
   uint8_t forced_flags_;
   bool hostile_;
