@@ -33,7 +33,7 @@ test:
 	scripts/install-packages build demo package test
 	cmake --preset test
 	cmake --build build
-	ctest --test-dir build --parallel $$(($$(nproc) + 1)) --output-on-failure --no-tests=error
+	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
 
 test-latest:
 	scripts/install-packages build demo test

@@ -67,7 +67,6 @@ void Outages::admit(fabric::Process& process) {
     return rule.kind == FaultKind::kKillDevice && rule.applies_to(process.identity);
   });
   if (process.device_dead.exchange(dead) || !dead) return;
-  nic_.ask_agent(process.id, nic::AgentTask::kPortEvent, IBV_EVENT_DEVICE_FATAL);
   nic_.memory.for_each_qp_place(process.id, [&](nic::ContextId id) {
     if (nic_.memory.coherence.guard(id).version == 0) return;
     const nic::QpContext& qp = nic_.memory.qp_context(id);
@@ -76,6 +75,8 @@ void Outages::admit(fabric::Process& process) {
     }
   });
   stop_qps();
+  // Last, so that whoever hears of it finds the QPs stopped.
+  nic_.ask_agent(process.id, nic::AgentTask::kPortEvent, IBV_EVENT_DEVICE_FATAL);
 }
 
 void Outages::stop_qps() {
