@@ -2,16 +2,16 @@
 
 #include <fmt/format.h>
 
-#include "cli/analysis.h"
-#include "cli/check.h"
-#include "cli/describe.h"
-#include "cli/fabric.h"
-#include "cli/launch.h"
-#include "cli/profile.h"
-#include "cli/recording.h"
-#include "cli/run.h"
-#include "cli/sim.h"
-#include "cli/status.h"
+#include "cli/commands/check.h"
+#include "cli/commands/describe.h"
+#include "cli/commands/fabric.h"
+#include "cli/commands/profile.h"
+#include "cli/commands/run.h"
+#include "cli/commands/sim.h"
+#include "cli/commands/status.h"
+#include "cli/services/analysis.h"
+#include "cli/services/launch.h"
+#include "cli/services/recording.h"
 
 namespace verbatim::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "check/finding.h"
 #include "cli/command.h"
-#include "cli/stream_service.h"
+#include "cli/services/stream_service.h"
 
 /// A fabric's checks share one analyser.
 namespace verbatim::cli {

@@ -1,11 +1,11 @@
-#include "cli/run.h"
+#include "cli/commands/run.h"
 
 #include <unistd.h>
 
-#include "cli/launch.h"
-#include "cli/preloading.h"
-#include "cli/session.h"
-#include "cli/supervise.h"
+#include "cli/child/preloading.h"
+#include "cli/child/supervise.h"
+#include "cli/services/launch.h"
+#include "cli/session/session.h"
 #include "fabric/connection.h"
 #include "memory/route_choice.h"
 

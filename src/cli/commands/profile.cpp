@@ -1,13 +1,13 @@
-#include "cli/profile.h"
+#include "cli/commands/profile.h"
 
 #include <fmt/format.h>
 
 #include <csignal>
 #include <filesystem>
 
-#include "cli/observe.h"
-#include "cli/recording.h"
-#include "cli/run.h"
+#include "cli/child/observe.h"
+#include "cli/commands/run.h"
+#include "cli/services/recording.h"
 #include "cli/write_file.h"
 #include "model/nic/nic_file.h"
 #include "model/replay/profiler.h"

@@ -1,4 +1,4 @@
-#include "cli/supervise.h"
+#include "cli/child/supervise.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "cli/run.h"
+#include "cli/command.h"
 #include "os/fd.h"
 #include "os/folder.h"
 

@@ -1,11 +1,11 @@
-#include "cli/fabric.h"
+#include "cli/commands/fabric.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/fault_client.h"
-#include "cli/fault_options.h"
-#include "cli/launch.h"
+#include "cli/commands/fault.h"
+#include "cli/services/launch.h"
+#include "cli/session/fault_client.h"
 #include "subnet/topology.h"
 
 namespace verbatim::cli {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "cli/stream_service.h"
+#include "cli/services/stream_service.h"
 
 /// A fabric's profiles share one recorder, which writes the events of each one's trace.
 namespace verbatim::cli {

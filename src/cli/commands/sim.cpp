@@ -1,4 +1,4 @@
-#include "cli/sim.h"
+#include "cli/commands/sim.h"
 
 #include <fmt/format.h>
 #include <unistd.h>

@@ -1,11 +1,10 @@
-#include "cli/fault_options.h"
+#include "cli/commands/fault.h"
 
 #include <fmt/core.h>
 
-#include "cli/fault_client.h"
-#include "cli/launch.h"
-#include "rules/file.h"
-#include "rules/values.h"
+#include "cli/services/launch.h"
+#include "cli/session/fault_client.h"
+#include "cli/session/rule_sources.h"
 
 namespace verbatim::cli {
 namespace {
@@ -53,36 +52,6 @@ int remove_rules(const FaultCommandOptions& options) {
 }
 
 }  // namespace
-
-void RuleSources::add_file_and_seed_options(CLI::App& command, const std::string& file_option) {
-  command.add_option(file_option, files, "Fault rules from a TOML file")
-      ->allow_extra_args(false)
-      ->type_name("FILE");
-  const auto set_seed = [this](const std::string& word) {
-    try {
-      seed = rules::read_number(word, 0, UINT64_MAX);
-    } catch (const Error& error) {
-      throw CLI::ValidationError("--seed", error.what());
-    }
-  };
-  command.add_option_function<std::string>("--seed", set_seed, "Decides the rules' chances")
-      ->type_name("N");
-}
-
-std::vector<fabric::FaultRule> RuleSources::read() const {
-  std::vector<fabric::FaultRule> all;
-  try {
-    for (const std::string& path : files) {
-      std::ranges::copy(rules::read_file(path, seed), std::back_inserter(all));
-    }
-    for (const std::string& text : texts) {
-      all.push_back(rules::parse_rule(text, seed.value_or(rules::kDefaultSeed)));
-    }
-  } catch (const Error& error) {
-    throw CLI::ValidationError(error.what());
-  }
-  return all;
-}
 
 void add_fault_commands(CommandLine& line, CLI::App& fabric_command) {
   const auto options = std::make_shared<FaultCommandOptions>();

@@ -1,4 +1,4 @@
-#include "cli/launch.h"
+#include "cli/services/launch.h"
 
 #include <sys/stat.h>
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-#include "cli/capture.h"
+#include "cli/session/capture.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

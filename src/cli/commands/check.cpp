@@ -1,4 +1,4 @@
-#include "cli/check.h"
+#include "cli/commands/check.h"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cli/analysis.h"
-#include "cli/observe.h"
-#include "cli/run.h"
+#include "cli/child/observe.h"
+#include "cli/commands/run.h"
+#include "cli/services/analysis.h"
 #include "nic/hostility.h"
 #include "report/formats.h"
 #include "report/symbols.h"

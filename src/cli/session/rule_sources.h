@@ -16,7 +16,4 @@ struct RuleSources {
   std::vector<fabric::FaultRule> read() const;
 };
 
-/// `verbatim fabric fault add|list|remove`.
-void add_fault_commands(CommandLine& line, CLI::App& fabric_command);
-
 }  // namespace verbatim::cli

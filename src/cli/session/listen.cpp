@@ -1,4 +1,4 @@
-#include "cli/listen.h"
+#include "cli/session/listen.h"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>

@@ -1,4 +1,4 @@
-#include "cli/status.h"
+#include "cli/commands/status.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "cli/launch.h"
+#include "cli/services/launch.h"
 #include "os/unix_socket.h"
 #include "report/status.h"
 

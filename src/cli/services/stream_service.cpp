@@ -1,4 +1,4 @@
-#include "cli/stream_service.h"
+#include "cli/services/stream_service.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "broker/server.h"
-#include "cli/launch.h"
+#include "cli/services/launch.h"
 #include "os/unix_socket.h"
 
 namespace verbatim::cli {

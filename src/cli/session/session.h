@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cli/capture.h"
-#include "cli/fault_client.h"
-#include "cli/fault_options.h"
+#include "cli/session/capture.h"
+#include "cli/session/fault_client.h"
+#include "cli/session/rule_sources.h"
 #include "report/log_follower.h"
 
 namespace verbatim::cli {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/command.h"
-#include "cli/listen.h"
-#include "cli/session.h"
+#include "cli/session/listen.h"
+#include "cli/session/session.h"
 #include "fabric/location.h"
 
 namespace verbatim::cli {

@@ -1,4 +1,4 @@
-#include "cli/recording.h"
+#include "cli/services/recording.h"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "cli/launch.h"
+#include "cli/services/launch.h"
 #include "recording/file.h"
 #include "recording/recorder.h"
 #include "report/report.h"

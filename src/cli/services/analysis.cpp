@@ -1,7 +1,7 @@
-#include "cli/analysis.h"
+#include "cli/services/analysis.h"
 
 #include "check/analyser.h"
-#include "cli/launch.h"
+#include "cli/services/launch.h"
 #include "report/transfer.h"
 
 namespace verbatim::cli {

@@ -1,4 +1,4 @@
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cli/preloading.h"
+#include "cli/child/preloading.h"
 
 #include <elf.h>
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-#include "cli/observe.h"
+#include "cli/child/observe.h"
 
 #include <filesystem>
 

@@ -1,4 +1,4 @@
-#include "cli/fault_client.h"
+#include "cli/session/fault_client.h"
 
 #include <cinttypes>
 #include <cstdio>
