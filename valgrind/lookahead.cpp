@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // The code is run for a few blocks on made-up numbers, down both sides of each branch. Equal
-// numbers then stand for equal values. It waits if just one side of a test leads back to the very
-// same test.
+// numbers then stand for equal values. It waits if just one side of a test leads to the same test
+// again.
 
 #include "lookahead.h"
 
@@ -53,6 +53,7 @@ const IRSB* decode(uint64_t address) {
 class Path {
  public:
   struct Branch {
+    uint64_t instruction;
     Value condition;
     std::array<uint64_t, 2> sides;
   };
@@ -80,14 +81,14 @@ class Path {
       const auto& is = statement->Ist;
       if (statement->tag == Ist_IMark) {
         // Valgrind unrolls a short loop.
-        if (branch) return Branch{branch->condition, {branch->sides[0], is.IMark.addr}};
+        if (branch) return branch->sides[1] = is.IMark.addr, branch;
         instruction_ = is.IMark.addr;
         after = is.IMark.addr + is.IMark.len;
       } else if (statement->tag == Ist_Exit && is.Exit.jk == Ijk_Boring) {
         const Value guard = evaluate(is.Exit.guard);
         const uint64_t taken = is.Exit.dst->Ico.U64;
         if (guard.exact && guard.number != 0) return next_ = taken, std::nullopt;
-        if (!guard.exact) branch = {combine({instruction_}, is.Exit.guard), {taken, direct}};
+        if (!guard.exact) branch = {instruction_, guard, {taken, direct}};
       } else {
         execute(*statement);
       }
@@ -216,42 +217,73 @@ class Path {
   std::array<Stored, 32> stored_{};
 };
 
-/// Calls `found(path, test)` for the next branch on the word, on each way that reaches one. The
-/// sides of any other branch share the blocks that are left.
-template <class Found>
-void find_tests(Path path, int blocks, const Found& found) {
+constexpr int kLongestTurn = 24;
+
+bool tests_word(const Path::Branch& branch) { return branch.condition.from_word; }
+
+/// Calls `found(path, test)` for the next branch that is `wanted`, on each way that reaches one.
+/// The sides of any other branch share the blocks that are left.
+template <class Wanted, class Found>
+void find_tests(Path path, int blocks, const Wanted& wanted, const Found& found) {
   while (blocks-- > 0 && !path.has_ended()) {
     const std::optional<Path::Branch> branch = path.run_block();
     if (!branch) continue;
-    if (branch->condition.from_word) return found(path, *branch);
-    for (const uint64_t side : branch->sides) find_tests(path.along(side), blocks / 2, found);
+    if (wanted(*branch)) return found(path, *branch);
+    for (const uint64_t side : branch->sides) {
+      find_tests(path.along(side), blocks / 2, wanted, found);
+    }
     return;
   }
 }
 
+/// Whether just one side of a test leads back to it. In an unrolled loop it leads to a copy
+/// instead, and that to another. A word that is only tested twice is not waited for.
+bool repeats(const Path& path, const Path::Branch& test, bool past_other_tests,
+             bool is_copy = false) {
+  const auto is_same = [&](const Path::Branch& next) {
+    return next.condition.number == test.condition.number;
+  };
+  const auto ends_turn = [&](const Path::Branch& next) {
+    return past_other_tests ? is_same(next) : tests_word(next);
+  };
+  const auto leads_back = [&](uint64_t side) {
+    bool back = false;
+    find_tests(path.along(side), kLongestTurn, ends_turn,
+               [&](const Path& later, const Path::Branch& next) {
+                 back =
+                     back || (is_same(next) && (is_copy || next.instruction == test.instruction ||
+                                                repeats(later, next, past_other_tests, true)));
+               });
+    return back;
+  };
+  return leads_back(test.sides[0]) != leads_back(test.sides[1]);
+}
+
+/// A loop may wait for one of several values. But other tests may also lie beyond its end, on the
+/// way round an outer loop.
+bool is_in_wait(const Path& path, const Path::Branch& test) {
+  return repeats(path, test, false) || repeats(path, test, true);
+}
+
 /// The first turn of a loop may differ from the rest, or have code of its own.
-bool waits(const Path& path, const Path::Branch& test, bool first_turn) {
-  constexpr int kLongestTurn = 24;
-  int ways_back = 0;
-  bool waits_later = false;
+bool waits(const Path& path, const Path::Branch& test) {
+  bool found = is_in_wait(path, test);
   for (const uint64_t side : test.sides) {
-    bool comes_back = false;
-    find_tests(path.along(side), kLongestTurn, [&](const Path& later, const Path::Branch& next) {
-      const bool same = next.condition.number == test.condition.number;
-      comes_back |= same;
-      waits_later = waits_later || (first_turn && !same && waits(later, next, false));
-    });
-    ways_back += comes_back ? 1 : 0;
+    find_tests(path.along(side), found ? 0 : kLongestTurn, tests_word,
+               [&](const Path& later, const Path::Branch& next) {
+                 found = found || is_in_wait(later, next);
+               });
   }
-  return ways_back == 1 || waits_later;
+  return found;
 }
 
 Accessed::Use look_ahead(const Stack& load) {
   constexpr int kBlocksToTheTest = 4;
   Accessed::Use use = Accessed::kOther;
-  find_tests(Path(load), kBlocksToTheTest, [&](const Path& path, const Path::Branch& test) {
-    use = std::max(use, waits(path, test, true) ? Accessed::kAwaited : Accessed::kTested);
-  });
+  find_tests(Path(load), kBlocksToTheTest, tests_word,
+             [&](const Path& path, const Path::Branch& test) {
+               use = std::max(use, waits(path, test) ? Accessed::kAwaited : Accessed::kTested);
+             });
   return use;
 }
 

@@ -54,6 +54,31 @@ PROGRAM(flag_awaited_through_a_function, kAlone) {
   }
 }
 
+// As clang unrolls a loop with a constant bound.
+PROGRAM(flag_awaited_by_an_unrolled_loop, kAlone) {
+  static volatile int flag;
+  write_ones(side, const_cast<int*>(&flag), 4);
+  if (wrong) {
+    if (flag != 0) return;  // error: unpublished-write
+    sched_yield();
+    return expect(flag != 0);
+  }
+#pragma GCC unroll 5
+  for (int turn = 0; turn < 1'000'000'000; ++turn) {
+    if (flag != 0) return;
+  }
+}
+
+PROGRAM(one_of_two_states_awaited, kAlone) {
+  static volatile char state;
+  write_ones(side, const_cast<char*>(&state), 1);
+  if (wrong) {
+    sched_yield();
+    return expect(state == 1 || state == 7);  // error: unpublished-write
+  }
+  while (state != 1 && state != 7) _mm_pause();
+}
+
 // A loop over one element is not a wait.
 PROGRAM(every_byte_of_one_checked, kAlone) {
   static volatile size_t size = 1;
