@@ -16,7 +16,7 @@ file(COPY ${VALGRIND_PRELOAD} DESTINATION ${PROJECT_BINARY_DIR}/${folder})
 
 add_executable(observer_tool accesses.cpp channels.cpp instrument.cpp lookahead.cpp mappings.cpp
   overrides.cpp pages.cpp readiness.cpp runs.cpp runtime.cpp system_calls.cpp threads.cpp
-  timeline.cpp tool.cpp)
+  timeline.cpp tool.cpp unix_peers.cpp)
 set_target_properties(observer_tool PROPERTIES OUTPUT_NAME verbatim-amd64-linux
   POSITION_INDEPENDENT_CODE OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(observer_tool PRIVATE ${PROJECT_SOURCE_DIR}/src)

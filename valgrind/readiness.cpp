@@ -14,9 +14,10 @@ namespace {
 
 /// As deep as the kernel lets epoll sets nest.
 constexpr int kDeepestSet = 5;
-// POLLOUT and POLLRDHUP, which Valgrind's headers lack.
+// POLLOUT, POLLRDHUP and EPOLLET, which Valgrind's headers lack.
 constexpr short kWritable = 0x4;
 constexpr short kHungUp = 0x2000;
+constexpr uint32_t kEdgeTriggered = 1U << 31;
 
 struct Descriptors {
   std::map<int, uint32_t> channels;
@@ -24,6 +25,8 @@ struct Descriptors {
   std::map<std::pair<int, int>, uint64_t> tags;
   /// The same as set, tag and member.
   std::set<std::tuple<int, uint64_t, int>> members;
+  /// Each of their events stands for more bytes.
+  std::set<int> edge_triggered;
 
   auto sets_with(int member) const {
     return std::ranges::subrange(tags.lower_bound({member, 0}), tags.lower_bound({member + 1, 0}));
@@ -38,6 +41,7 @@ struct Descriptors {
   }
   void close(int fd) {
     channels.erase(fd);
+    edge_triggered.erase(fd);
     while (!sets_with(fd).empty()) remove(sets_with(fd).front().first.second, fd);
     while (!members_of(fd).empty()) remove(fd, std::get<2>(members_of(fd).front()));
   }
@@ -98,8 +102,13 @@ short state_of(int fd, short events) {
 }
 
 void acquire_from(Slot thread, int fd, int depth = 0) {
-  acquire(thread, is_listening(fd) ? kConnectionKey : key_of_descriptor(fd));
-  if (state_of(fd, kHungUp) != 0) acquire(thread, kHangUpKey);
+  if (is_listening(fd)) return acquire(thread, kConnectionKey);
+  const bool hung_up = state_of(fd, kHungUp) != 0;
+  const bool shows_all = hung_up || descriptors->edge_triggered.contains(fd);
+  const Endpoint source = Endpoint::begin_read(thread, fd, !shows_all);
+  source.see(thread, low_water_mark(fd));
+  source.end_read(thread, 0);
+  if (hung_up) acquire(thread, kHangUpKey);
   if (depth == kDeepestSet) return;
   for (const auto& [set, tag, member] : descriptors->members_of(fd)) {
     if (state_of(member, VKI_POLLIN) != 0) acquire_from(thread, member, depth + 1);
@@ -119,7 +128,9 @@ void note_descriptor_call(UInt number, const UWord* arguments) {
   const auto member = static_cast<int>(arguments[2]);
   descriptors->remove(fd, member);
   if (static_cast<int>(arguments[1]) == VKI_EPOLL_CTL_DEL) return;
-  const uint64_t tag = reinterpret_cast<const vki_epoll_event*>(arguments[3])->data;
+  const auto& interest = *reinterpret_cast<const vki_epoll_event*>(arguments[3]);
+  if ((interest.events & kEdgeTriggered) != 0) descriptors->edge_triggered.insert(member);
+  const uint64_t tag = interest.data;
   descriptors->tags[{member, fd}] = tag;
   descriptors->members.insert({fd, tag, member});
 }

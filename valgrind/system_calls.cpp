@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "system_calls.h"
 
+#include <algorithm>
+
 #include "channels.h"
 #include "mappings.h"
 #include "pages.h"
@@ -22,6 +24,9 @@ struct Call {
   UInt number;
   std::optional<SyncKey> releases;
   std::optional<SyncKey> acquires;
+  Endpoint sink;
+  Endpoint source;
+  uint64_t bytes_stored;
   bool sleeps_on_channel;
 };
 Call* calls;
@@ -42,22 +47,6 @@ Call classify(UInt number, const UWord* arguments) {
     return call((flags & VKI_O_CREAT) != 0 ? key : std::nullopt, key);
   };
   switch (number) {
-    case SYS_write:
-    case SYS_writev:
-    case SYS_pwrite64:
-    case SYS_pwritev:
-    case SYS_sendto:
-    case SYS_sendmsg:
-    case SYS_sendmmsg:
-    case SYS_sendfile:
-    case SYS_vmsplice: return call(key_of_descriptor(arguments[0]), {});
-    case SYS_read:
-    case SYS_readv:
-    case SYS_pread64:
-    case SYS_preadv:
-    case SYS_recvfrom:
-    case SYS_recvmsg:
-    case SYS_recvmmsg: return call({}, key_of_descriptor(arguments[0]));
     case SYS_io_uring_enter: return call(kIoRingKey, kAnyReleaseKey);
     case SYS_close:
     case SYS_shutdown: return call(kHangUpKey, {});
@@ -98,6 +87,53 @@ Call classify(UInt number, const UWord* arguments) {
   }
 }
 
+void begin_transfers(Slot thread, Call& call, const UWord* arguments) {
+  const auto sends = [&](UWord fd, bool counted = true) {
+    call.sink = Endpoint::begin_send(thread, fd, counted);
+  };
+  const auto reads = [&](UWord fd, bool counted = true) {
+    call.source = Endpoint::begin_read(thread, fd, counted);
+  };
+  const auto in_turn = [](UWord flags) {
+    constexpr UWord kOutOfTurn = 0x1 | 0x2 | 0x2000;  // MSG_OOB, MSG_PEEK and MSG_ERRQUEUE
+    return (flags & kOutOfTurn) == 0;
+  };
+  const UWord fd = arguments[0];
+  switch (call.number) {
+    case SYS_write:
+    case SYS_writev:
+    case SYS_pwrite64:
+    case SYS_pwritev:
+    case SYS_pwritev2:
+    case SYS_sendfile: return sends(fd);
+    case SYS_sendto: return sends(fd, in_turn(arguments[3]));
+    case SYS_sendmsg: return sends(fd, in_turn(arguments[2]));
+    case SYS_sendmmsg: return sends(fd, false);
+    case SYS_read:
+    case SYS_readv:
+    case SYS_pread64:
+    case SYS_preadv:
+    case SYS_preadv2: return reads(fd);
+    case SYS_recvfrom:
+    case SYS_recvmmsg: return reads(fd, in_turn(arguments[3]));
+    case SYS_recvmsg: return reads(fd, in_turn(arguments[2]));
+    case SYS_splice: return sends(arguments[2]), reads(fd);
+    case SYS_tee: return sends(arguments[1]), reads(fd, false);
+    // It goes whichever way the pipe's end does.
+    case SYS_vmsplice: return sends(fd, false), reads(fd);
+    case SYS_ioctl:
+      if (arguments[1] == VKI_FIONREAD) reads(fd, false);
+      return;
+    default: return;
+  }
+}
+
+void end_transfers(Slot thread, const Call& call, uint64_t result) {
+  call.sink.end_send(thread, result);
+  // This one counts messages, which may have any length.
+  call.source.end_read(thread, call.number == SYS_recvmmsg && result > 0 ? UINT32_MAX : result);
+}
+
 /// Valgrind refuses to follow a program that changes its user, so that one runs by itself.
 void prepare_exec(Slot thread, UWord path) {
   release_process(thread);
@@ -107,6 +143,8 @@ void prepare_exec(Slot thread, UWord path) {
 }
 
 void before_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/) {
+  // A call that a signal has made start again has had no end.
+  end_transfers(thread, calls[thread], 0);
   Call& call = calls[thread] = {};
   const bool forks = number == SYS_fork || number == SYS_vfork ||
                      (number == SYS_clone && (arguments[0] & VKI_CLONE_THREAD) == 0);
@@ -120,23 +158,23 @@ void before_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/) {
     prepare_exec(thread, arguments[number == SYS_execve ? 0 : 1]);
   if (is_in_library(VG_(get_IP)(thread))) return;
   call = classify(number, arguments);
-  release(thread, call.releases, is_one_of(number, {SYS_write, SYS_sendto}) ? arguments[2] : 0);
+  release(thread, call.releases);
+  begin_transfers(thread, call, arguments);
   call.sleeps_on_channel = report_sleep(thread, number, arguments);
 }
 
 void after_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/, SysRes outcome) {
   const Call call = std::exchange(calls[thread], {});
+  const uint64_t result = sr_isError(outcome) ? 0 : sr_Res(outcome);
+  end_transfers(thread, call, result);
   if (sr_isError(outcome)) return;
-  const uint64_t result = sr_Res(outcome);
   note_mapping_call(number, arguments, result);
   note_descriptor_call(number, arguments);
   if (!call.is_programs) return;
   if (result > 0 && call.sleeps_on_channel) timeline_of(thread).write(trace::Woken{});
   if (result > 0) acquire_ready(thread, number, arguments, result);
-  constexpr UWord kPeek = 2;
-  const bool consumes =
-      number == SYS_read || (number == SYS_recvfrom && (arguments[3] & kPeek) == 0);
-  acquire(thread, call.acquires, consumes ? unread_in_stream(arguments[0]) : 0);
+  acquire(thread, call.acquires);
+  if (result == 0) call.source.see_all(thread);
   if (result == 0 && is_one_of(number, {SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg})) {
     acquire(thread, kHangUpKey);
   } else if (result > 0 && number == SYS_wait4) {
@@ -149,15 +187,21 @@ void after_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/, SysR
 
 /// A call's accesses come after what it acquires and before what it releases.
 void note_access(CorePart part, Slot thread, Span bytes, Accessed::Type type) {
-  const Call& call = calls[thread];
+  Call& call = calls[thread];
   // A futex's word is the program's own synchronisation, which has been seen already.
   if (part != Vg_CoreSysCall || !call.is_programs || call.number == SYS_futex) return;
+  const bool stores = type == Accessed::kStore;
+  if (stores) call.bytes_stored += bytes.end - bytes.begin;
   for_each_registered(bytes, [&](Span touched) {
-    if (type == Accessed::kStore) acquire(thread, call.acquires);
+    if (stores) {
+      acquire(thread, call.acquires);
+      call.source.see(thread, call.bytes_stored);
+    }
     const Stack stack = Stack::of(thread);
     timeline_of(thread).write(Accessed{touched.begin, touched.end - touched.begin, 1, 0, type},
                               &stack);
     release(thread, call.releases);
+    call.sink.release_more(thread);
   });
 }
 
@@ -175,6 +219,10 @@ void start_system_calls() {
   });
 }
 
-void count_system_callers() { calls = new Call[VG_N_THREADS](); }
+void count_system_callers() {
+  calls = new Call[VG_N_THREADS]();
+  // The calls that other threads are in go on in the parent alone.
+  VG_(atfork)(nullptr, nullptr, [](Slot /*forker*/) { std::fill_n(calls, VG_N_THREADS, Call{}); });
+}
 
 }  // namespace verbatim::observer

@@ -94,8 +94,7 @@ void Analyser::on(const Actor& actor, const trace::Released& event) {
 }
 
 void Analyser::on(const Actor& actor, const trace::Acquired& event) {
-  world_.timeline.acquire(actor.thread, event);
-  hear_from_elsewhere();
+  if (world_.timeline.acquire(actor.thread, event)) hear_from_elsewhere();
 }
 
 void Analyser::on(const Actor& actor, const trace::Forking& event) {

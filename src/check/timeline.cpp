@@ -51,43 +51,29 @@ void Timeline::hand_over(trace::ThreadId id, Epoch at_least, Clock& clock) {
   found != threads_.end() ? hand_over(found->second, clock) : learn_everything(clock);
 }
 
-void Timeline::release(Thread& thread, const trace::Released& event) {
+Channel& Timeline::channel(trace::SyncKey key) {
+  if (const auto found = keys_.find(key); found != keys_.end()) return found->second;
+  auto old = older_keys_.extract(key);
   if (keys_.size() == kMaxKeys) {
-    for (const auto& [key, channel] : older_keys_) forgotten_keys_.join(channel.released);
+    for (const auto& [forgotten, channel] : older_keys_) channel.acquire_all(forgotten_keys_);
     older_keys_ = std::exchange(keys_, {});
   }
-  constexpr size_t kMaxMessages = 8;
-  auto& [released, messages] = keys_[event.key];
-  if (event.bytes == 0) {
-    messages.clear();
-  } else {
-    if (messages.size() == kMaxMessages) messages.pop_back();
-    messages.insert(messages.begin(), {event.bytes, released});
-  }
-  hand_over(thread, released);
+  return old ? keys_.insert(std::move(old)).position->second : keys_[key];
 }
 
-/// The unread bytes were sent after those that were read. So even where sockets share a key, the
-/// last messages that add up to no more than them are all later ones.
-const Clock& Timeline::Channel::without(uint64_t unread) const {
-  const Clock* clock = &released;
-  for (const Message& message : messages) {
-    if (message.bytes > unread) break;
-    unread -= message.bytes;
-    clock = &message.released_before;
-  }
-  return *clock;
+void Timeline::release(Thread& thread, const trace::Released& event) {
+  channel(event.key).release(event.transfer, thread.clock);
+  advance(thread);
 }
 
-void Timeline::acquire(Thread& thread, const trace::Acquired& event) {
-  ++thread.activity;
+bool Timeline::acquire(Thread& thread, const trace::Acquired& event) {
+  // Programs look for many files that nobody has made, and those need no key.
+  const bool matters = event.transfer.step != trace::Transfer::kNone || keys_.contains(event.key) ||
+                       older_keys_.contains(event.key);
+  if (matters && !channel(event.key).acquire(event.transfer, thread.clock)) return false;
   thread.clock.join(forgotten_keys_);
-  if (const auto old = older_keys_.find(event.key); old != older_keys_.end()) {
-    thread.clock.join(old->second.released);
-  }
-  if (const auto channel = keys_.find(event.key); channel != keys_.end()) {
-    thread.clock.join(channel->second.without(event.unread));
-  }
+  ++thread.activity;
+  return true;
 }
 
 void Timeline::learn_everything(Clock& clock) const {

@@ -2,8 +2,7 @@
 
 #include <unordered_map>
 
-#include "check/clock.h"
-#include "trace/cpu_events.h"
+#include "check/channel.h"
 
 namespace verbatim::check {
 
@@ -32,7 +31,8 @@ class Timeline {
   void hand_over(Thread& thread, Clock& clock);
   void hand_over(trace::ThreadId id, Epoch at_least, Clock& clock);
   void release(Thread& thread, const trace::Released& event);
-  void acquire(Thread& thread, const trace::Acquired& event);
+  /// Returns whether the thread may have learnt something.
+  bool acquire(Thread& thread, const trace::Acquired& event);
 
   void learn_everything(Clock& clock) const;
   /// From now on, all that has happened comes before everything.
@@ -43,26 +43,14 @@ class Timeline {
   static constexpr size_t kMaxAgents = 128;
   static constexpr size_t kMaxKeys = 1 << 15;
 
-  struct Channel {
-    struct Message {
-      uint64_t bytes;
-      Clock released_before;
-    };
-
-    Clock released;
-    /// The last few, newest first, which a reader may not have come to.
-    std::vector<Message> messages;
-
-    const Clock& without(uint64_t unread) const;
-  };
-
+  Channel& channel(trace::SyncKey key);
   void advance(Thread& thread);
 
   uint64_t last_tick_ = 0;
   size_t agents_made_ = 0;
   std::deque<Agent> retired_;
   std::unordered_map<trace::ThreadId, Thread> threads_;
-  /// Keys that were released lately, those before them, and the sum of all that are forgotten.
+  /// Keys that were used lately, those before them, and the sum of all that are forgotten.
   std::unordered_map<trace::SyncKey, Channel> keys_;
   std::unordered_map<trace::SyncKey, Channel> older_keys_;
   Clock forgotten_keys_;

@@ -58,20 +58,38 @@ struct Accessed {
   uint8_t instruction;
 };
 
+/// One step of a system call that sends or receives on a byte stream: a pipe, or one direction of a
+/// connection. Others run between the steps and the kernel's work, so only the counts tell whose
+/// bytes a read has taken. Every call begins and ends, even if it fails.
+struct Transfer {
+  /// A send releases as it begins or continues. A read acquires as it continues or ends.
+  enum Step : uint8_t { kNone, kBegins, kContinues, kEnds };
+
+  Step step;
+  /// At the end, those that were moved. Before that, those that a read has seen.
+  uint32_t bytes;
+  /// Of a read: the bytes that were waiting after it began. Of a send that ends: those that TCP
+  /// still holds back.
+  uint32_t queued;
+  /// Of a send. It tells apart connections that have had the same ports.
+  uint32_t inode;
+};
+
 /// What the thread has done so far happens before whatever follows a later Acquired of this key.
 ///
 /// All of the program's own synchronisation comes as these two: threads, fork, exec, exit and wait,
 /// locks, atomics and plain flags, pipes, sockets, files, signals, MADs and connection management.
-/// Releases of one key add up. Acquiring a key that nobody has released does nothing.
+/// Releases of one key add up. Acquiring a key that nobody has released does nothing. If both are
+/// transfers, the read acquires only the sends that it has come to.
 struct Released {
   static constexpr uint8_t kKind = 3;
   SyncKey key;
-  uint64_t bytes;  ///< The most that is about to be sent on a socket, if that is known.
+  Transfer transfer;
 };
 struct Acquired {
   static constexpr uint8_t kKind = 4;
   SyncKey key;
-  uint64_t unread;  ///< Bytes left in a stream socket. Their releases are not acquired yet.
+  Transfer transfer;
 };
 
 /// Pages, some of them registered, are no longer the ones that were there.

@@ -157,18 +157,6 @@ TEST(Buffers, AnotherThreadsPollCountsOnlyOnceItSaysSo) {
   }
 }
 
-TEST(Sockets, AMessageThatIsStillUnreadOrdersNothing) {
-  for (const uint64_t unread : {3, 4}) {
-    Story story;
-    story.tell(kServer, trace::Released{trace::SyncKey{1}, 16});
-    story.load(kServer, kData);
-    story.tell(kServer, trace::Released{trace::SyncKey{1}, 4});
-    story.tell(kClient, trace::Acquired{trace::SyncKey{1}, unread});
-    story.write(kData);
-    EXPECT_EQ(story.verdict(), unread == 4 ? Names{"unpublished-write"} : Names{});
-  }
-}
-
 TEST(Buffers, InlineDataCannotWaitForAFence) {
   for (const uint8_t inlined : {0, int{IBV_SEND_INLINE}}) {
     Story story;

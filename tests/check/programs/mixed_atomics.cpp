@@ -44,8 +44,6 @@ PROGRAM(lock_released_by_a_store, kThreads) {
     side.offer(region);
     if (wrong) {
       lock = 0;  // error: mixed-atomics
-      // A next message that left while the offer was being read would seem to order the store.
-      usleep(50'000);
     } else {
       own.compare_swap(region.of(words[0]), region.remote() + 24, 1, 0);
       own.await_sends();
