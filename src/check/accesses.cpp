@@ -13,6 +13,16 @@ void learn_from_requests(const Cell& cell, Clock& reader) {
   }
 }
 
+template <class Access>
+void check_rules(Ledger& ledger, const Process& process, const Access& access, Cell& cell) {
+  cell.drop_void_marks();
+  rules::check_buffers(ledger, access, cell);
+  rules::check_publication(ledger, access, cell);
+  rules::check_overlaps(ledger, access, cell);
+  rules::check_fences(ledger, access, cell);
+  if (!process.device.global_atomics) rules::check_atomics(ledger, access, cell);
+}
+
 }  // namespace
 
 void Analyser::on(const Actor& actor, const trace::Accessed& event) {
@@ -35,12 +45,7 @@ void Analyser::on(const Actor& actor, const trace::Accessed& event) {
 
   actor.process.shadow.update(whole, [&](Range bytes, Cell& cell) {
     const rules::CpuAccess access{actor, event, bytes};
-    cell.drop_void_marks();
-    rules::check_buffers(ledger, access, cell);
-    rules::check_publication(ledger, access, cell);
-    rules::check_overlaps(ledger, access, cell);
-    rules::check_fences(ledger, access, cell);
-    if (!actor.process.device.global_atomics) rules::check_atomics(ledger, access, cell);
+    check_rules(ledger, actor.process, access, cell);
 
     const Touch touch{actor.id,         thread.now,         actor.origin, activity,
                       access.is_word(), access.is_tested(), news,         event.instruction};
@@ -61,23 +66,18 @@ void Analyser::on(const Actor& actor, const trace::Accessed& event) {
 
 void Analyser::access(Process& process, Range whole, const Mark& model) {
   if (model.region && model.region->is.device_memory) return;
-  Ledger& ledger = world_.ledger;
-  Clock learnt;
-  const auto check = [&](Range bytes, const Cell& cell) {
+  const auto check = [&](Range bytes, Cell& cell) {
     Mark mark = model;
-    const rules::NicAccess access{mark, bytes};
-    rules::check_buffers(ledger, access, cell);
-    rules::check_publication(ledger, access, cell);
-    rules::check_overlaps(ledger, access, cell);
-    rules::check_fences(ledger, access, cell);
-    if (!process.device.global_atomics) rules::check_atomics(ledger, access, cell);
+    check_rules(world_.ledger, process, rules::NicAccess{mark, bytes}, cell);
     return mark;
   };
   // Inline data has been copied already, and need not be registered.
-  if (!model.region) return process.shadow.visit(whole, check);
+  if (!model.region) {
+    return process.shadow.visit(whole, [&](Range bytes, Cell copy) { check(bytes, copy); });
+  }
 
+  Clock learnt;
   process.shadow.update(whole, [&](Range bytes, Cell& cell) {
-    cell.drop_void_marks();
     Mark mark = check(bytes, cell);
     if (mark.role == Mark::kRead || mark.role == Mark::kUpdated) {
       learn_from_requests(cell, learnt);

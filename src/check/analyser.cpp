@@ -17,7 +17,7 @@ void Analyser::handle(const trace::Event& event) {
         if constexpr (std::is_same_v<Body, trace::ProcessEnded>) {
           end_process(event.process);
         } else if constexpr (std::is_same_v<Body, trace::ThreadEnded>) {
-          world_.timeline.end(event.thread);
+          end_thread(event.process, event.thread);
         } else if constexpr (std::is_same_v<Body, trace::EventsLost>) {
           lost_events_ = true;
         } else if constexpr (!std::is_same_v<Body, trace::FrameDefined>) {
@@ -56,6 +56,14 @@ void Analyser::bound_shadow() {
   for (auto& [pid, process] : world_.processes) process.shadow.clear();
   world_.files.clear();
   world_.timeline.close_the_past();
+}
+
+void Analyser::end_thread(trace::Pid pid, trace::ThreadId thread) {
+  world_.timeline.end(thread);
+  const auto process = world_.processes.find(pid);
+  if (process == world_.processes.end()) return;
+  auto& waits = process->second.waits;
+  if (const auto wait = waits.find(thread); wait != waits.end()) wait->second.abandoned = true;
 }
 
 void Analyser::end_process(trace::Pid pid) {
@@ -163,13 +171,15 @@ void Analyser::on(const Actor& actor, const trace::QpModified& event) {
     qp->failed = false;
   }
   qp->mode = event;
+  if (const auto peer = world_.qps.find(event.peer); peer != world_.qps.end())
+    qp->peer = peer->second;
 }
 
 void Analyser::on(const Actor& actor, const trace::QpDestroyed& event) {
   const Qp* qp = world_.find(event.qp);
   if (qp == nullptr) return;
   // Nothing can land through a QP that is gone.
-  if (Qp* peer = world_.find(qp->mode.peer); peer != nullptr && peer->mode.peer == event.qp) {
+  if (const auto peer = qp->peer.lock(); peer && peer->mode.peer == event.qp) {
     peer->placed.witness(actor.thread.now, peer->last_sequence);
   }
   forget_qp(world_.owner_of(*qp), event.qp, actor.thread.now);

@@ -45,6 +45,7 @@ class Analyser {
   void on(const Actor& actor, const trace::UndefinedFieldUsed& event);
   void forget_region(Process& process, const Region& region);
   void forget_qp(Process& process, QpNumber number, Epoch when);
+  void end_thread(trace::Pid pid, trace::ThreadId thread);
   void end_process(trace::Pid pid);
   void bound_shadow();
 

@@ -50,8 +50,11 @@ class Progress {
   void witness(Epoch epoch, uint64_t sequence) {
     auto found = std::ranges::find(witnesses_, epoch.agent, &Witness::agent);
     auto& steps = (found != witnesses_.end() ? *found : witnesses_.emplace_back(epoch.agent)).steps;
+    // Threads that share an agent may witness out of the order of their ticks.
+    for (; !steps.empty() && steps.back().tick >= epoch.tick; steps.pop_back()) {
+      sequence = std::max(sequence, steps.back().sequence);
+    }
     if (!steps.empty() && steps.back().sequence >= sequence) return;
-    if (!steps.empty() && steps.back().tick == epoch.tick) steps.pop_back();
     steps.push_back({sequence, epoch.tick});
     if (steps.size() > kMaxSteps) {
       known_to_all_ = std::max(known_to_all_, steps.front().sequence);

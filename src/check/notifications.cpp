@@ -4,6 +4,14 @@
 #include "check/rules/rules.h"
 
 namespace verbatim::check {
+namespace {
+
+/// A process that goes on using events has not hung.
+void forget_cancelled_waits(Process& process) {
+  std::erase_if(process.waits, [](const auto& entry) { return entry.second.abandoned; });
+}
+
+}  // namespace
 
 void Analyser::add_completion(Cq& cq) {
   ++cq.queued;
@@ -27,11 +35,11 @@ void Analyser::take_completion(const Actor& actor, trace::ObjectId id) {
   if (found == actor.process.cqs.end()) return;
   Cq& cq = found->second;
   cq.last_poller = actor.id;
-  if (cq.queued > 0) --cq.queued;
-  if (cq.older_than_arming > 0) --cq.older_than_arming;
+  cq.remove(1);
 }
 
 void Analyser::on(const Actor& actor, const trace::Armed& event) {
+  forget_cancelled_waits(actor.process);
   end_timed_out_sleep(actor);
   const auto found = actor.process.cqs.find(event.cq);
   if (found == actor.process.cqs.end()) return;
@@ -61,6 +69,7 @@ void Analyser::on(const Actor& actor, const trace::EventTaken& event) {
   Process& process = actor.process;
   if (const auto cq = process.cqs.find(event.object);
       cq != process.cqs.end() && !event.asynchronous) {
+    forget_cancelled_waits(process);
     cq->second.event_due = true;
     rules::end_wait(world_.ledger, process, actor.id, true);
     cq->second.event_due = cq->second.armed = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 
@@ -101,6 +102,10 @@ struct Qp {
   trace::QpModified mode;
   Origin created;
   bool failed = false;
+  /// What it was connected to, which its Writes keep known after its end.
+  std::weak_ptr<Qp> peer;
+  /// Its completions that are in the send CQ, and in the receive CQ.
+  std::array<uint64_t, 2> unpolled{};
 
   /// Posted, and not yet retired.
   std::deque<RequestPtr> sends;
@@ -150,6 +155,11 @@ struct Cq {
   bool event_due = false;
   /// Completions that were there when it was armed, and still are.
   uint64_t older_than_arming = 0;
+
+  void remove(uint64_t completions) {
+    queued -= std::min(queued, completions);
+    older_than_arming -= std::min(older_than_arming, completions);
+  }
 };
 
 }  // namespace verbatim::check

@@ -176,9 +176,8 @@ void Analyser::on(const Actor& /*actor*/, const trace::Refused& event) {
 void Analyser::on(const Actor& /*actor*/, const trace::Completed& event) {
   Qp* qp = world_.find(event.qp);
   if (qp == nullptr) return;
-  auto& cqs = world_.owner_of(*qp).cqs;
-  const auto cq = cqs.find(event.receive ? qp->is.receive_cq : qp->is.send_cq);
-  if (cq != cqs.end()) add_completion(cq->second);
+  if (Cq* cq = world_.cq_of(*qp, event.receive)) add_completion(*cq);
+  ++qp->unpolled[event.receive ? 1 : 0];
   qp->failed |= event.status != IBV_WC_SUCCESS;
 
   const RequestPtr request =
@@ -204,8 +203,11 @@ void Analyser::on(const Actor& /*actor*/, const trace::CqOverrun& event) {
 void Analyser::on(const Actor& actor, const trace::Polled& event) {
   take_completion(actor, event.cq);
   ++actor.thread.activity;
+  Qp* qp = world_.find(event.qp);
+  if (qp == nullptr) return;
+  if (uint64_t& unpolled = qp->unpolled[event.receive ? 1 : 0]; unpolled > 0) --unpolled;
   const RequestPtr request =
-      event.receive ? world_.receive(event.qp, event.slot) : world_.send(event.qp, event.slot);
+      event.receive ? world_.receive(event.qp, event.slot) : qp->find(event.slot);
   if (!request) return;
   const bool succeeded = event.status == IBV_WC_SUCCESS;
   if (!succeeded) actor.process.last_failed = request;
@@ -229,6 +231,11 @@ void Analyser::drop_receives(Process& process, trace::ObjectId queue, Epoch when
 
 void Analyser::drop_requests(Process& process, Qp& qp, Epoch when) {
   for (const RequestPtr& request : std::exchange(qp.sends, {})) request->retired = when;
+  // Its completions leave their CQs.
+  for (const bool receives : {false, true}) {
+    const uint64_t purged = std::exchange(qp.unpolled[receives ? 1 : 0], 0);
+    if (Cq* cq = world_.cq_of(qp, receives)) cq->remove(purged);
+  }
   qp.unfenced.clear();
   qp.last_notice = nullptr;
   forget_imagined_peer(qp, when);

@@ -5,8 +5,7 @@
 namespace verbatim::check {
 
 Thread& Timeline::thread(trace::ThreadId id, bool observed) {
-  const auto [place, is_new] = threads_.try_emplace(id);
-  Thread& thread = place->second;
+  Thread& thread = threads_[id];
   if (!observed) {
     learn_everything(thread.clock);
   } else if (thread.now.tick == 0) {

@@ -27,6 +27,8 @@ struct Wait {
   Origin origin;
   /// In poll() or the like, which may have a timeout and other things to wait for.
   bool on_descriptor = false;
+  /// Its thread has ended: with its process, or because it was cancelled.
+  bool abandoned = false;
 };
 
 struct Process {
@@ -84,6 +86,12 @@ struct World {
   std::shared_ptr<Region> find(LKey key) const { return value_at(by_lkey, key); }
   std::shared_ptr<Region> find(RKey key) const { return value_at(by_rkey, key); }
   Process& owner_of(const Qp& qp) { return processes.at(qp.created.process); }
+
+  Cq* cq_of(const Qp& qp, bool receives) {
+    auto& cqs = owner_of(qp).cqs;
+    const auto cq = cqs.find(receives ? qp.is.receive_cq : qp.is.send_cq);
+    return cq != cqs.end() ? &cq->second : nullptr;
+  }
 
   RequestPtr send(QpNumber number, trace::Slot slot) const {
     const Qp* qp = find(number);

@@ -145,6 +145,40 @@ TEST(Publication, ACreditThatIsReadOrdersTheNextWrite) {
   }
 }
 
+TEST(Publication, DestroyingTheTargetQpEndsItsWritesWhicheverEndGoesFirst) {
+  for (const bool writer_first : {false, true}) {
+    Story story;
+    story.write(kData);
+    story.wait();
+    if (writer_first) story.tell(kClient, trace::QpDestroyed{QpNumber{1}});
+    story.tell(kServer, trace::QpDestroyed{QpNumber{2}});
+    story.load(kServer, kData);
+    EXPECT_EQ(story.verdict(), Names{});
+  }
+}
+
+TEST(Progress, ThreadsThatShareAClockEachKnowWhatTheySaw) {
+  for (const uint64_t sequence : {4, 6}) {
+    Progress progress;
+    progress.witness({Agent{1}, 10}, 5);
+    progress.witness({Agent{1}, 7}, sequence);
+    Clock second;
+    second.include({Agent{1}, 7});
+    EXPECT_TRUE(progress.known(second, 4));
+    EXPECT_FALSE(progress.known(second, 7));
+    EXPECT_FALSE(progress.known({}, 4));
+  }
+}
+
+TEST(Buffers, InlineDataMayComeFromARegionThatIsGone) {
+  Story story;
+  story.post({Opcode::kRead, kData, 0});
+  story.tell(kClient, trace::QpModified{.qp = QpNumber{1}, .state = IBV_QPS_ERR});
+  story.tell(kClient, trace::Deregistered{RKey{kClient + 1}});
+  story.post({Opcode::kWrite, kData, 5000, IBV_SEND_INLINE, 3});
+  EXPECT_EQ(story.verdict(), Names{});
+}
+
 TEST(Buffers, AnotherThreadsPollCountsOnlyOnceItSaysSo) {
   for (const bool says_after : {false, true}) {
     Story story;
@@ -263,6 +297,31 @@ TEST(Events, ASleepThatHasTimedOutMissesNoLaterCompletion) {
   story.tell(kClient, trace::Completed{QpNumber{1}});
   story.tell(kClient, trace::Armed{Story::kCq, false, true});
   story.wait();
+  EXPECT_EQ(story.verdict(), Names{});
+}
+
+TEST(Events, CompletionsThatWentWithTheirQpAreNotMissed) {
+  for (const bool destroys : {false, true}) {
+    Story story;
+    story.tell(kClient, trace::Completed{QpNumber{3}});
+    if (destroys) story.tell(kClient, trace::QpDestroyed{QpNumber{3}});
+    story.write(kData);
+    story.tell(kClient, trace::Completed{QpNumber{1}, 1});
+    story.tell(kClient, trace::Armed{Story::kCq, false, true});
+    story.wait();
+    story.tell(kClient, trace::AwaitingEvent{Story::kChannel, true});
+    EXPECT_EQ(story.verdict(), destroys ? Names{} : Names{"missed-event"});
+  }
+}
+
+TEST(Events, AThreadThatWasCancelledWaitsNoMore) {
+  Story story;
+  story.tell(kHelper, trace::Armed{Story::kCq});
+  story.tell(kHelper, trace::AwaitingEvent{Story::kChannel, true});
+  story.tell(kHelper, trace::ThreadEnded{});
+  story.tell(kClient, trace::Completed{QpNumber{1}});
+  story.tell(kClient, trace::EventTaken{Story::kCq});
+  story.tell(kClient, trace::EventsAcknowledged{Story::kCq, 1});
   EXPECT_EQ(story.verdict(), Names{});
 }
 
