@@ -66,9 +66,10 @@ void synchronise(Span bytes, bool stores, Timeline& timeline) {
   const std::optional<uint64_t> place = shared_place(bytes.begin);
   if (place && kIoRingPlaces.contains(*place)) return synchronise_with_io_ring(stores, timeline);
   if (!place && !has_threads()) return;
-  for (uint64_t offset = 0; offset < bytes.end - bytes.begin; offset += sizeof(uint64_t)) {
-    place ? synchronise_processes(*place + offset, stores, timeline)
-          : synchronise_privately(bytes.begin + offset, stores, timeline);
+  for (uint64_t word = VG_ROUNDDN(bytes.begin, sizeof(uint64_t)); word < bytes.end;
+       word += sizeof(uint64_t)) {
+    place ? synchronise_processes(*place + word - bytes.begin, stores, timeline)
+          : synchronise_privately(word, stores, timeline);
   }
 }
 

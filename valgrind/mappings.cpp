@@ -79,6 +79,9 @@ void start_mappings() {
 void note_mapping_call(UInt number, const UWord* arguments, uint64_t result) {
   if (number == SYS_mmap) {
     note_mmap(arguments, result);
+  } else if (number == SYS_mremap) {
+    // It may have grown.
+    if (const auto place = shared_place(result)) add_shared(pages_at(result, arguments[2]), *place);
   } else if (number == SYS_shmat) {
     add_shared({result, VG_(am_find_nsegment)(result)->end + 1}, place_of_file(0, arguments[0]));
   } else if (number == SYS_madvise && drops_pages(arguments[0], arguments[2])) {

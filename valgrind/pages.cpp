@@ -86,6 +86,7 @@ Stretch stretch_at(uint64_t address) {
 }
 
 void add_shared(Span bytes, uint64_t place) {
+  remove_shared(bytes);
   pages->shared[bytes.begin] = {bytes.end, place};
   for_each_entry(bytes, [](uint64_t entry) { filters.shared[entry] = kWanted; });
 }

@@ -46,6 +46,7 @@ Call classify(UInt number, const UWord* arguments) {
     const auto key = key_of_path(path);
     return call((flags & VKI_O_CREAT) != 0 ? key : std::nullopt, key);
   };
+  const auto changes = [&](UWord path) { return opens(path, VKI_O_CREAT); };
   switch (number) {
     case SYS_io_uring_enter: return call(kIoRingKey, kAnyReleaseKey);
     case SYS_close:
@@ -54,13 +55,20 @@ Call classify(UInt number, const UWord* arguments) {
     case SYS_connect: return call(kConnectionKey, kConnectionKey);
     case SYS_accept:
     case SYS_accept4: return call({}, kConnectionKey);
+    // The parent gets SIGCHLD.
+    case SYS_exit_group:
     case SYS_kill:
+    case SYS_tkill:
+    case SYS_pidfd_send_signal:
     case SYS_tgkill:
     case SYS_rt_sigqueueinfo:
     case SYS_rt_tgsigqueueinfo: return call(kSignalKey, {});
     case SYS_rt_sigtimedwait: return call({}, kSignalKey);
     case SYS_fcntl:
-      if (arguments[1] != VKI_F_SETLK && arguments[1] != VKI_F_SETLKW) return call({}, {});
+      if (!is_one_of(arguments[1],
+                     {VKI_F_SETLK, VKI_F_SETLKW, VKI_F_OFD_SETLK, VKI_F_OFD_SETLKW})) {
+        return call({}, {});
+      }
       [[fallthrough]];
     case SYS_flock:
     case SYS_semop:
@@ -72,15 +80,23 @@ Call classify(UInt number, const UWord* arguments) {
     case SYS_open: return opens(arguments[0], arguments[1]);
     case SYS_openat: return opens(arguments[1], arguments[2]);
     case SYS_creat:
-    case SYS_mkdir: return opens(arguments[0], VKI_O_CREAT);
+    case SYS_mkdir:
+    case SYS_rmdir:
+    case SYS_unlink: return changes(arguments[0]);
+    case SYS_mkdirat:
+    case SYS_unlinkat:
     case SYS_rename:
     case SYS_link:
-    case SYS_symlink: return opens(arguments[1], VKI_O_CREAT);
+    case SYS_symlink: return changes(arguments[1]);
+    case SYS_symlinkat: return changes(arguments[2]);
+    case SYS_linkat:
     case SYS_renameat:
-    case SYS_renameat2: return opens(arguments[3], VKI_O_CREAT);
+    case SYS_renameat2: return changes(arguments[3]);
     case SYS_access:
+    case SYS_lstat:
     case SYS_stat: return opens(arguments[0], 0);
     case SYS_faccessat:
+    case SYS_faccessat2:
     case SYS_newfstatat:
     case SYS_statx: return opens(arguments[1], 0);
     default: return call({}, {});
@@ -163,11 +179,17 @@ void before_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/) {
   call.sleeps_on_channel = report_sleep(thread, number, arguments);
 }
 
+/// A failure may show that a file has come or gone, or that a peer has hung up.
+void learn_from_failure(Slot thread, const Call& call, UWord error) {
+  if (error == ENOENT || error == EEXIST) acquire(thread, call.acquires);
+  if (call.is_programs && (error == ECONNRESET || error == EPIPE)) acquire(thread, kHangUpKey);
+}
+
 void after_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/, SysRes outcome) {
   const Call call = std::exchange(calls[thread], {});
   const uint64_t result = sr_isError(outcome) ? 0 : sr_Res(outcome);
   end_transfers(thread, call, result);
-  if (sr_isError(outcome)) return;
+  if (sr_isError(outcome)) return learn_from_failure(thread, call, sr_Err(outcome));
   note_mapping_call(number, arguments, result);
   note_descriptor_call(number, arguments);
   if (!call.is_programs) return;
@@ -175,7 +197,10 @@ void after_call(Slot thread, UInt number, UWord* arguments, UInt /*count*/, SysR
   if (result > 0) acquire_ready(thread, number, arguments, result);
   acquire(thread, call.acquires);
   if (result == 0) call.source.see_all(thread);
-  if (result == 0 && is_one_of(number, {SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg})) {
+  const bool at_end = result == 0 && is_one_of(number, {SYS_read, SYS_readv, SYS_recvfrom,
+                                                        SYS_recvmsg, SYS_splice});
+  // A lock is also given up by closing its file, or by ending.
+  if (at_end || call.acquires == kKernelObjectKey) {
     acquire(thread, kHangUpKey);
   } else if (result > 0 && number == SYS_wait4) {
     acquire(thread, key_of_process(result));

@@ -2,13 +2,16 @@
 // wake-up orders the two, and in the wrong forms it comes before the poll.
 
 #include <emmintrin.h>
+#include <fcntl.h>
 #include <linux/io_uring.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/select.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -67,17 +70,58 @@ PROGRAM(select_of_a_pipe, kAlone) {
   read_and_wake(side, wake, sleep);  // error: buffer-in-flight
 }
 
+/// The thread's end would look like a hang-up too, so it waits.
+static auto closing(int fd) {
+  return [=] { close(fd), usleep(wrong ? 300'000 : 0); };
+}
+
 PROGRAM(hang_up_seen_by_poll, kAlone) {
   const Pipe pipe;
-  // The thread's end would look like a hang-up too, so it waits.
-  const auto wake = [&] { close(pipe.ends[1]), usleep(wrong ? 300'000 : 0); };
-  read_and_wake(side, wake, [&] { await_readable(pipe.ends[0]); });  // error: buffer-in-flight
+  const auto sleep = [&] { await_readable(pipe.ends[0]); };
+  read_and_wake(side, closing(pipe.ends[1]), sleep);  // error: buffer-in-flight
+}
+
+PROGRAM(connection_reset_under_a_read, kAlone) {
+  int ends[2];
+  char byte = 0;
+  require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && write(ends[0], &byte, 1) == 1);
+  const auto sleep = [&] { require(read(ends[0], &byte, 1) < 0); };
+  read_and_wake(side, closing(ends[1]), sleep);  // error: buffer-in-flight
+}
+
+PROGRAM(file_lock_released_by_closing, kAlone) {
+  const int held = creat("lock", 0600), wanted = creat("lock", 0600);
+  require(flock(held, LOCK_EX) == 0);
+  const auto sleep = [&] { require(flock(wanted, LOCK_EX) == 0); };
+  read_and_wake(side, closing(held), sleep);  // error: buffer-in-flight
+}
+
+PROGRAM(file_removed, kAlone) {
+  require(creat("busy", 0600) >= 0);
+  const auto sleep = [] {
+    while (access("busy", F_OK) == 0) sched_yield();
+  };
+  const auto wake = [] { unlink("busy"); };
+  read_and_wake(side, wake, sleep);  // error: buffer-in-flight
+}
+
+static sigset_t block(int signal) {
+  sigset_t signals{};
+  sigaddset(&signals, signal);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+PROGRAM(exit_of_a_child_seen_as_a_signal, kAlone) {
+  const sigset_t signals = block(SIGCHLD);
+  const auto wake = [] {
+    if (syscall(SYS_fork) == 0) _exit(0);
+  };
+  read_and_wake(side, wake, [&] { sigwaitinfo(&signals, nullptr); });  // error: buffer-in-flight
 }
 
 PROGRAM(signal_read_from_a_descriptor, kAlone) {
-  sigset_t signals{};
-  sigaddset(&signals, SIGUSR1);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  const sigset_t signals = block(SIGUSR1);
   const int fd = signalfd(-1, &signals, 0);
   signalfd_siginfo info;
   const auto wake = [] { kill(getpid(), SIGUSR1); };
@@ -103,9 +147,9 @@ PROGRAM(flag_in_half_a_vector, kAlone) {
   read_and_wake(side, wake, sleep);  // error: buffer-in-flight
 }
 
-PROGRAM(flag_at_the_end_of_a_copy, kAlone) {
+PROGRAM(flag_at_the_end_of_an_unaligned_copy, kAlone) {
   char* message = allocate(64);
-  char* mailbox = allocate(64);
+  char* mailbox = allocate(68) + 4;
   volatile size_t size = 64;
   message[63] = 1;
   const auto wake = [&] { memcpy(mailbox, message, size); };
@@ -113,6 +157,27 @@ PROGRAM(flag_at_the_end_of_a_copy, kAlone) {
     while (__atomic_load_n(mailbox + 63, __ATOMIC_ACQUIRE) == 0) sched_yield();
   };
   read_and_wake(side, wake, sleep);  // error: buffer-in-flight
+}
+
+PROGRAM(flag_in_a_shared_mapping_that_has_grown, kProcesses) {
+  const int file = open("flags", O_RDWR | O_CREAT, 0600);
+  require(file >= 0 && ftruncate(file, 8192) == 0);
+  void* page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  volatile char& flag = static_cast<char*>(mremap(page, 4096, 8192, MREMAP_MAYMOVE))[4096];
+  long word = 5;
+  Region region(side, word);
+  Qp qp = side.connect();
+  if (side.is_client) {
+    const Remote target = side.take_offer();
+    while (flag == 0) sched_yield();
+    qp.write(region, target);
+    qp.await_sends();
+  } else {
+    side.offer(region);
+    if (wrong) flag = 1;
+    word = 6;  // note: unpublished-write
+    if (!wrong) flag = 1;
+  }
 }
 
 /// An io_uring for one transfer of eight bytes. Where the kernel allows none, it makes the call.
