@@ -61,7 +61,8 @@ bool Departure::look_after(ContextId qp) {
   const nic::Pinned<nic::QpView> view = nic_.qps.pin(pipeline.pass, qp);
   if (!view) return !view.busy;
   for (const nic::QpCq cq : {nic::QpCq::send(*view), nic::QpCq::receive(*view)}) {
-    if (cq.place.entries != 0 && cq.ring.filled(cq.ring.header().head)) nic::notify(nic_, cq, true);
+    if (cq.place().entries != 0 && cq.ring().filled(cq.ring().header().head))
+      nic::notify(nic_, cq, true);
   }
   watcher_.watch(view->context.number);
   return true;

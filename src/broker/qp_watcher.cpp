@@ -92,7 +92,7 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
 }
 
 bool QpWatcher::event_is_pending(nic::QpCq cq, PendingEvent& pending) {
-  const uint32_t token = cq.place.entries != 0 ? cq.arming().unfinished() : 0;
+  const uint32_t token = cq.place().entries != 0 ? cq.arming().unfinished() : 0;
   if (token != pending.token) pending = {token, os::Clock::now()};
   if (token != 0 && os::Clock::now() - pending.since > kEventPatience) {
     nic::deliver_event(nic_, cq, token);

@@ -9,27 +9,37 @@ namespace verbatim::link {
 /// It belongs to whoever holds the send queue's lock.
 class Circuit {
  public:
-  /// Call this after an attempt in the full lane, while it still has its pins.
-  void close(nic::Pipeline& pipeline, const nic::QpView& qp) {
-    const nic::QpView* peer = pipeline.notes.served_by;
-    if (peer == nullptr || peer->hostility != nullptr || !qp.express ||
-        qp.context.transport == Transport::kUd) {
-      return;
-    }
-    sender_ = pipeline.nic.qps.bookmark(qp.id());
-    receiver_ = pipeline.nic.qps.bookmark(peer->id());
-    epoch_ = sender_ && receiver_ ? qp.block->flows()->epoch() : 0;
-  }
+  /// All that a Write, a Read or an atomic needs of the two contexts. With thousands of QPs in use,
+  /// the contexts themselves are not in the processor's caches.
+  struct Terms {
+    nic::QpBlock* sender;
+    nic::QpBlock* receiver;
+    nic::DomainId pd;
+    nic::DomainId remote_pd;
+    OpcodeSet permitted;
+    Transport transport;
+    uint8_t mtu_shift;
+  };
 
-  /// Pins both ends, and says whether they and the route are unchanged.
+  /// Call this after an attempt in the full lane, while it still has its pins and no request waits.
+  void close(nic::Pipeline& pipeline, const nic::QpView& qp);
+  /// Call this when a request has to wait, since later ones must not pass it.
+  void open() { epoch_ = 0; }
+
+  /// Pins both ends, and says whether they and the route are unchanged and in working order.
   template <class Lane>
   bool pin(Lane& pipeline) const {
-    return LIKELY(epoch_ == pipeline.nic.memory.subnet.epoch.load(std::memory_order_acquire)) &&
-           sender_.pin(pipeline.pass) && receiver_.pin(pipeline.pass);
+    const nic::Nic& nic = pipeline.nic;
+    return LIKELY(epoch_ == nic.memory.subnet.epoch.load(std::memory_order_acquire)) &&
+           nic.qps.pin(pipeline.pass, sender_) && nic.qps.pin(pipeline.pass, receiver_) &&
+           LIKELY(nic::state_of(*sender_.guard) == IBV_QPS_RTS) &&
+           LIKELY(nic::accepts_requests(nic::state_of(*receiver_.guard))) &&
+           LIKELY(liveness_->alive());
   }
 
-  const nic::QpView& sender() const { return *sender_; }
-  const nic::QpView& receiver() const { return *receiver_; }
+  const Terms& terms() const { return terms_; }
+  const nic::QpView& sender() const { return *sender_.value; }
+  const nic::QpView& receiver() const { return *receiver_.value; }
 
   /// A peer that polls its memory has the line, which takes as long to come as the checks do. So
   /// it is asked for first, on a guess that costs nothing if it is wrong.
@@ -43,9 +53,11 @@ class Circuit {
  private:
   /// No subnet has zero.
   uint32_t epoch_ = 0;
+  uintptr_t displacement_ = 0;
   nic::ContextCache<nic::QpView>::Bookmark sender_;
   nic::ContextCache<nic::QpView>::Bookmark receiver_;
-  uintptr_t displacement_ = 0;
+  const fabric::Liveness* liveness_ = nullptr;
+  Terms terms_{};
 };
 
 }  // namespace verbatim::link

@@ -111,19 +111,6 @@ void announce_if_drained(nic::Nic& nic, const nic::QpView& qp) {
   return nic::conclude(pipeline, qp, request, execute(pipeline, qp, request, sges));
 }
 
-[[gnu::flatten]] bool attempt_express_datagram(nic::Nic& nic, nic::Reader& reader, QpNumber number,
-                                               const nic::WorkRequest& request, ibv_sge sge) {
-  const auto attempt_in = [&](auto&& pipeline) {
-    const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
-    return LIKELY(qp && qp->express && is_idle(*qp) && sge.length != 0) &&
-           nic::conclude(pipeline, *qp, request, transmit(pipeline, *qp, request, {&sge, 1}));
-  };
-  using enum Opcode;
-  if (request.opcode == kSend) return attempt_in(nic::BasicPipeline<kSend>(nic, reader));
-  return request.opcode == kSendWithImmediate &&
-         attempt_in(nic::BasicPipeline<kSendWithImmediate>(nic, reader));
-}
-
 [[gnu::noinline]] Backlog resume(nic::Nic& nic, nic::Reader& reader, QpNumber number,
                                  uint32_t limit, Occasion occasion) {
   bool enough = false;

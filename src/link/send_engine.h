@@ -1,6 +1,5 @@
 #pragma once
 
-#include "link/circuit.h"
 #include "link/direct.h"
 #include "link/lateness.h"
 #include "link/routing.h"
@@ -51,7 +50,7 @@ nic::Response carry(Lane& pipeline, const nic::QpView& qp, const nic::WorkReques
 template <class Lane>
 nic::Response transmit(Lane& pipeline, const nic::QpView& qp, const nic::WorkRequest& request,
                        nic::SgeList sges) {
-  const bool datagram = is_datagram(qp.context.transport, Lane::opcode(request));
+  const bool datagram = Lane::is_datagram(qp.context.transport, request);
   const nic::Path& path = datagram ? request.path : qp.context.path;
   fabric::Flow* flow = flow_for(pipeline, qp, path, datagram);
   if (UNLIKELY(flow == nullptr)) return nic::Verdict::kBusy;
@@ -77,55 +76,6 @@ bool attempt(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRequ
 bool has_begun(const nic::QpView& qp);
 /// Raises the event that a change to SQD has asked for, once no request is part-way.
 void announce_if_drained(nic::Nic& nic, const nic::QpView& qp);
-
-/// Whether a new request may go ahead at once.
-inline bool is_idle(const nic::QpView& qp) {
-  return qp.state() == IBV_QPS_RTS && qp.block->send.empty();
-}
-
-/// Takes a request with one scatter entry through the express lane. Returns false, with nothing
-/// changed, if it needs the full one.
-template <Opcode kOpcode>
-bool attempt_express(nic::Nic& nic, nic::Reader& reader, Circuit& circuit,
-                     const nic::WorkRequest& request, const ibv_sge& sge) {
-  if (is_in(kOpcode, kWrites)) circuit.prepare_write(request.remote);
-  nic::BasicPipeline<kOpcode> pipeline(nic, reader);
-  if (UNLIKELY(sge.length == 0 || !circuit.pin(pipeline))) return false;
-  const nic::QpView& qp = circuit.sender();
-  const nic::QpView& peer = circuit.receiver();
-  const auto serve = [&](const nic::Message& message) {
-    const nic::Response response = nic::serve(pipeline, peer, message);
-    if (is_in(kOpcode, kWrites)) circuit.note_write(request.remote, pipeline.notes.written);
-    return response;
-  };
-  return LIKELY(is_idle(qp) && peer.liveness->alive() && peer.accepts_requests()) &&
-         nic::conclude(
-             pipeline, qp, request,
-             carry(pipeline, qp, request, {&sge, 1}, qp.context.path, *qp.block->flows(), serve));
-}
-
-/// The same for a datagram, which has no circuit.
-bool attempt_express_datagram(nic::Nic& nic, nic::Reader& reader, QpNumber number,
-                              const nic::WorkRequest& request, ibv_sge sge);
-
-template <Opcode kOpcode>
-using Constant = std::integral_constant<Opcode, kOpcode>;
-
-/// Calls `use` with the opcode as a constant if the express lane takes it, or else `otherwise`.
-template <class Use, class Otherwise>
-auto if_express(uint32_t opcode, Use use, Otherwise otherwise) {
-  using enum Opcode;
-  switch (opcode) {
-    case raw(kWrite): return use(Constant<kWrite>());
-    case raw(kWriteWithImmediate): return use(Constant<kWriteWithImmediate>());
-    case raw(kSend): return use(Constant<kSend>());
-    case raw(kSendWithImmediate): return use(Constant<kSendWithImmediate>());
-    case raw(kRead): return use(Constant<kRead>());
-    case raw(kCompareSwap): return use(Constant<kCompareSwap>());
-    case raw(kFetchAdd): return use(Constant<kFetchAdd>());
-    default: return otherwise();
-  }
-}
 
 enum class Backlog : uint8_t {
   kNone,

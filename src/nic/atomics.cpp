@@ -52,10 +52,18 @@ Verdict apply_as_owner(Pipeline& pipeline, const AtomicOrder& order, const Piece
   return Verdict::kDone;
 }
 
-}  // namespace
+Verdict collect(const QpView& qp, uint32_t& ticket, uint64_t& original) {
+  Mailbox& mailbox = qp.block->mailbox;
+  if (mailbox.stage == Mailbox::Stage::kAsked) return Verdict::kBusy;
+  // A reset of the responder empties the mailbox.
+  if (std::exchange(ticket, 0) != mailbox.ticket) return Verdict::kSilent;
+  original = mailbox.result;
+  return mailbox.verdict;
+}
 
-[[gnu::noinline]] Verdict delegate(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order,
-                                   const Piece& word, uint32_t& ticket, uint64_t& original) {
+/// Waits only a moment for the answer.
+Verdict delegate(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order, const Piece& word,
+                 uint32_t& ticket, uint64_t& original) {
   Nic& nic = pipeline.nic;
   Mailbox& mailbox = qp.block->mailbox;
   if (mailbox.stage != Mailbox::Stage::kAsked) {
@@ -76,21 +84,27 @@ Verdict apply_as_owner(Pipeline& pipeline, const AtomicOrder& order, const Piece
   return collect(qp, ticket, original);
 }
 
-[[gnu::noinline]] Verdict collect(const QpView& qp, uint32_t& ticket, uint64_t& original) {
-  Mailbox& mailbox = qp.block->mailbox;
-  if (mailbox.stage == Mailbox::Stage::kAsked) return Verdict::kBusy;
-  // A reset of the responder empties the mailbox.
-  if (std::exchange(ticket, 0) != mailbox.ticket) return Verdict::kSilent;
-  original = mailbox.result;
-  return mailbox.verdict;
+}  // namespace
+
+Verdict execute_atomic(Pipeline& pipeline, const QpView& qp, const AtomicOrder& order,
+                       uint32_t& ticket, uint64_t& original) {
+  if (ticket != 0) return collect(qp, ticket, original);
+  Piece word;
+  const Verdict verdict = locate(pipeline, qp.context.number, order, word);
+  if (verdict != Verdict::kDone) return verdict;
+  if (word.mapped == nullptr || !has_global_atomics(pipeline.nic, qp)) {
+    return delegate(pipeline, qp, order, word, ticket, original);
+  }
+  original = apply_atomically(order, word.mapped);
+  return Verdict::kDone;
 }
 
 void serve_mailbox(Pipeline& pipeline, const QpView& qp) {
   Mailbox& mailbox = qp.block->mailbox;
   if (mailbox.stage != Mailbox::Stage::kAsked) return;
   Piece word;
-  mailbox.verdict =
-      qp.accepts_requests() ? locate(pipeline, qp, mailbox.order, word) : Verdict::kSilent;
+  mailbox.verdict = qp.accepts_requests() ? locate(pipeline, qp.context.number, mailbox.order, word)
+                                          : Verdict::kSilent;
   if (mailbox.verdict == Verdict::kDone) {
     mailbox.verdict = has_global_atomics(pipeline.nic, qp)
                           ? apply_as_owner(pipeline, mailbox.order, word, mailbox.result)

@@ -52,6 +52,9 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
   view.express = !hostile && !context.path.wire && !memory.coherence.readers_fence &&
                  !view.faulted && !view.captured && !trace::follows_requests();
   view.one_cq = context.send_cq.subject == context.receive_cq.subject;
+  view.takers = context.transport == Transport::kRc && context.srq_subject == Subject{}
+                    ? ReceiveRing::Takers::kOne
+                    : ReceiveRing::Takers::kMany;
   view.guard = &memory.coherence.guard(id);
   view.liveness = &memory.processes[context.owner].liveness;
   auto* mapping = view.mappings.begin();
@@ -62,10 +65,12 @@ std::optional<QpView> Nic::fetch_qp(ContextId id) {
     if (cq.entries == 0) return CompletionRing{};
     return CompletionRing{map(cq.offset, CompletionRing::bytes_for(cq)), cq};
   };
-  view.block = reinterpret_cast<QpBlock*>(map(
-      context.block_offset, QpBlock::bytes_for(context.send_queue, context.transport, hostile)));
-  if (hostile) view.hostility = view.block->hostility(context.send_queue, context.transport);
-  view.sends = {view.block->send_ring(context.transport), context.send_queue};
+  view.block = reinterpret_cast<QpBlock*>(
+      map(context.block_offset, QpBlock::bytes_for(context.transport, hostile)));
+  if (hostile) view.hostility = view.block->hostility(context.transport);
+  if (const RingPlace& queue = context.send_queue; queue.entries != 0) {
+    view.sends = {map(queue.offset, SendRing::bytes_for(queue)), queue};
+  }
   if (context.path.wire) view.wire = map(context.wire.begin, context.wire.size());
   view.send_cq = map_cq(context.send_cq);
   view.receive_cq = map_cq(context.receive_cq);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 #include "nic/contexts/context_cache.h"
 #include "nic/contexts/peers.h"
 #include "nic/dma.h"
@@ -65,10 +67,8 @@ struct AttemptNotes {
   const QpView* served_by = nullptr;
 };
 
-struct ExpressNotes {
-  /// Where a Write has gone.
-  const std::byte* written = nullptr;
-};
+/// The transports that a lane is compiled for.
+enum class Service : uint8_t { kAny, kRcOrUc, kDatagram };
 
 /// One thread's trip through the NIC. The pipeline sees contexts through this alone.
 ///
@@ -76,22 +76,31 @@ struct ExpressNotes {
 /// express lane takes `kOnly` one opcode, with cache hits and one piece of mapped memory at each
 /// end. Wherever the full lane would do more it answers "busy", with nothing changed, and the
 /// request starts again there. With no calls left in it, a request stays in registers throughout.
-template <Opcode... kOnly>
+template <Service kService = Service::kAny, Opcode... kOnly>
 class BasicPipeline {
  public:
   static constexpr bool kExpress = sizeof...(kOnly) == 1;
   using Buffer = BasicBuffer<kExpress ? 1 : limits::kSges>;
+  using Receive = BasicReceive<kExpress ? 1 : limits::kSges>;
 
   static constexpr Opcode opcode(const WorkRequest& request) {
     return std::array{kOnly..., request.opcode}[0];
+  }
+  static constexpr bool is_datagram(Transport transport, const WorkRequest& request) {
+    return kService == Service::kAny ? verbatim::is_datagram(transport, opcode(request))
+                                     : kService == Service::kDatagram;
+  }
+  static constexpr bool is_xrc(Transport transport) {
+    return kService == Service::kAny &&
+           (transport == Transport::kXrcSend || transport == Transport::kXrcReceive);
   }
 
   BasicPipeline(Nic& device, Reader& reader)
       : nic(device), pass(kExpress ? Pass(reader) : Pass(device.memory.coherence, reader)) {}
 
   ~BasicPipeline() {
-    // Two QPs, an XRC SRQ and two regions.
-    if constexpr (kExpress) pass.template release_at_most<5>();
+    // Two QPs, two regions, and perhaps an XRC SRQ.
+    if constexpr (kExpress) pass.template release_at_most<kService == Service::kAny ? 5 : 4>();
   }
 
   Pinned<QpView> qp(QpNumber number) {
@@ -120,16 +129,9 @@ class BasicPipeline {
     }
   }
 
-  /// Runs rare work on the full lane, where it is too late to start again. It must pin nothing.
-  template <class Work>
-  auto aside(Work work) {
-    BasicPipeline<> full(nic, pass.reader());
-    return work(full);
-  }
-
   Nic& nic;
   Pass pass;
-  std::conditional_t<kExpress, ExpressNotes, AttemptNotes> notes;
+  std::conditional_t<kExpress, std::monostate, AttemptNotes> notes;
 
  private:
   template <class Value>

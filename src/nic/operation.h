@@ -11,6 +11,7 @@
 namespace verbatim::nic {
 
 /// Executes one message that a QP has admitted: places it, consumes a receive and completes that.
+/// An express lane brings only messages that consume a receive.
 template <class Lane>
 class Operation {
  public:
@@ -19,33 +20,30 @@ class Operation {
       : pipeline_(pipeline), qp_(qp), queue_(queue), message_(message), request_(message.request) {}
 
   Verdict execute() {
-    if constexpr (!Lane::kExpress) {
+    if constexpr (Lane::kExpress) {
+      queue_.receive_cq.prepare_push();
+      return is_in(opcode(), kSends) ? send() : write_with_immediate();
+    } else {
       if (UNLIKELY(qp_.hostility != nullptr) && !prepare_hostile()) return Verdict::kBusy;
       if (UNLIKELY(pipeline_.notes.sabotage)) return sabotage(*pipeline_.notes.sabotage);
-    }
-    if (opcode() == Opcode::kWrite) return write();
-    if (Lane::kExpress && is_in(opcode(), kConsumesReceive)) queue_.receive_cq.prepare_push();
-    if (is_in(opcode(), kSends)) return send();
-    switch (opcode()) {
-      case Opcode::kWriteWithImmediate: return write_with_immediate();
-      case Opcode::kRead: return read();
-      case Opcode::kFlush: return flush();
-      default: return atomic();
+      if (is_in(opcode(), kSends)) return send();
+      if (opcode() == Opcode::kWrite) return write();
+      if (opcode() == Opcode::kWriteWithImmediate) return write_with_immediate();
+      if (UNLIKELY(!permits(qp_.context, opcode()))) return Verdict::kInvalidRequest;
+      return opcode() == Opcode::kRead ? read() : opcode() == Opcode::kFlush ? flush() : atomic();
     }
   }
 
  private:
   using Buffer = typename Lane::Buffer;
+  using Receive = typename Lane::Receive;
 
   Opcode opcode() const { return Lane::opcode(request_); }
   Fragment fragment() const {
     return Lane::kExpress || message_.fragment == nullptr ? Fragment{} : *message_.fragment;
   }
   bool holds_receive() const { return fragment().held != nullptr && fragment().held->holds; }
-  bool allows(uint32_t access) const { return (qp_.context.access & access) != 0; }
-  bool allows_fetch(uint32_t access) const {
-    return allows(access) && qp_.context.reads_accepted > 0;
-  }
+  bool is_datagram() const { return Lane::is_datagram(qp_.context.transport, request_); }
 
   [[gnu::noinline, gnu::cold]] Verdict sabotage(const Sabotage& order) {
     const bool consumes =
@@ -83,23 +81,23 @@ class Operation {
   }
 
   /// An empty access needs no valid key (C9-88). A packet needs one for the rest of its message.
-  Verdict find_target(uint32_t access, Piece& target) {
+  Verdict find_target(Piece& target) {
     const uint64_t length = uint64_t{request_.length} + fragment().after;
     if (UNLIKELY(!Lane::kExpress && length == 0)) {
       target = Piece::of(&qp_, 0);
       return Verdict::kDone;
     }
-    const Verdict verdict = translate(
-        pipeline_,
-        {qp_.context.number, queue_.context.pd, request_.rkey, request_.remote, length, access},
-        target);
+    const Verdict verdict = translate(pipeline_,
+                                      {qp_.context.number, queue_.context.pd, request_.rkey,
+                                       request_.remote, length, access_for(opcode())},
+                                      target);
     target.length = request_.length;
     return verdict;
   }
 
   Verdict find_write_target(Piece& target) {
-    if (UNLIKELY(!allows(IBV_ACCESS_REMOTE_WRITE))) return Verdict::kInvalidRequest;
-    return find_target(IBV_ACCESS_REMOTE_WRITE, target);
+    if (UNLIKELY(!permits(qp_.context, opcode()))) return Verdict::kInvalidRequest;
+    return find_target(target);
   }
 
   static Verdict verdict_of_placing(Fault fault) {
@@ -108,14 +106,11 @@ class Operation {
   }
 
   Verdict place(const Piece& target) {
-    if constexpr (Lane::kExpress) pipeline_.notes.written = target.mapped;
     return verdict_of_placing(copy(pipeline_, {&target, 1}, message_.data));
   }
 
   Verdict answer_from(const Piece& source) {
-    if constexpr (!Lane::kExpress) {
-      if (UNLIKELY(pipeline_.notes.defers_read)) return Verdict::kDone;
-    }
+    if (UNLIKELY(pipeline_.notes.defers_read)) return Verdict::kDone;
     return verdict_of_answer(copy(pipeline_, message_.data, {&source, 1}));
   }
 
@@ -129,45 +124,36 @@ class Operation {
   Verdict write() {
     Piece target;
     const Verdict verdict = find_write_target(target);
-    if constexpr (!Lane::kExpress) {
-      if (UNLIKELY(qp_.hostility != nullptr)) return write_lazily(verdict, target);
-    }
+    if (UNLIKELY(qp_.hostility != nullptr)) return write_lazily(verdict, target);
     if (verdict == Verdict::kDone) announce(target);
     return LIKELY(verdict == Verdict::kDone) ? place(target) : verdict;
   }
 
   Verdict read() {
-    if (UNLIKELY(!allows_fetch(IBV_ACCESS_REMOTE_READ))) return Verdict::kInvalidRequest;
     Piece source;
-    const Verdict verdict = find_target(IBV_ACCESS_REMOTE_READ, source);
+    const Verdict verdict = find_target(source);
     if (UNLIKELY(verdict != Verdict::kDone)) return verdict;
     announce(source);
     return answer_from(source);
   }
 
   Verdict atomic() {
-    const bool fetches = opcode() != Opcode::kAtomicWrite;
-    if (UNLIKELY(fetches ? !allows_fetch(IBV_ACCESS_REMOTE_ATOMIC)
-                         : !allows(IBV_ACCESS_REMOTE_WRITE))) {
-      return Verdict::kInvalidRequest;
-    }
     const AtomicOrder order{opcode(),        queue_.context.pd, request_.rkey,
                             request_.remote, request_.operand,  request_.swap};
-    if (!Lane::kExpress && trace::active() && message_.ticket == 0) {
+    if (trace::active() && message_.ticket == 0) {
       Piece word;
-      const Verdict found = locate(pipeline_, qp_, order, word);
+      const Verdict found = locate(pipeline_, qp_.context.number, order, word);
       if (found != Verdict::kDone) return found;
       announce(word);
     }
     uint64_t original = 0;
     const Verdict verdict = execute_atomic(pipeline_, qp_, order, message_.ticket, original);
-    if (UNLIKELY(verdict != Verdict::kDone || !fetches)) return verdict;
+    if (UNLIKELY(verdict != Verdict::kDone || opcode() == Opcode::kAtomicWrite)) return verdict;
     return answer_from(Piece::of(&original, sizeof original));
   }
 
   /// Earlier Writes have been placed already, so only the checks remain.
   Verdict flush() {
-    if (UNLIKELY(!allows(kAccessFlushGlobal))) return Verdict::kInvalidRequest;
     if (UNLIKELY((request_.immediate & kFlushPersistent) != 0)) return Verdict::kAccessDenied;
     const Pinned<Region> region = pipeline_.region(request_.rkey);
     if (!region) return region.busy ? Verdict::kBusy : Verdict::kAccessDenied;
@@ -219,7 +205,7 @@ class Operation {
         if (UNLIKELY(verdict != Verdict::kDone)) return verdict;
       }
     }
-    const bool datagram = is_datagram(qp_.context.transport, opcode());
+    const bool datagram = is_datagram();
     const uint32_t skip = datagram ? sizeof(GlobalHeaderBytes) : fragment().before;
     completion.bytes = request_.length + skip;
 
@@ -256,7 +242,9 @@ class Operation {
       if (UNLIKELY(fault == Fault::kSource)) return abort_receive(receive);
       return fail_receive(receive, IBV_WC_LOC_PROT_ERR, Verdict::kRemoteFailure);
     }
-    if (!fragment().last) return hold(receive);
+    if constexpr (!Lane::kExpress) {
+      if (!fragment().last) return hold(receive);
+    }
     if (window) invalidate(pipeline_.nic, *window);
     complete_receive(receive, completion);
     return Verdict::kDone;
@@ -282,8 +270,8 @@ class Operation {
   }
 
   bool peek(Receive& receive) const {
-    if (!holds_receive()) return queue_.receives.peek(receive);
-    receive = fragment().held->receive;
+    if (!holds_receive()) return ReceiveRing(queue_.receives).peek(receive);
+    if constexpr (!Lane::kExpress) receive = fragment().held->receive;
     return true;
   }
 
@@ -305,17 +293,17 @@ class Operation {
 
   bool claim(const Receive& receive) {
     if (holds_receive()) return true;
-    const ReceiveRing& ring = queue_.receives;
+    const ReceiveRing ring = queue_.receives;
     if (UNLIKELY(!ring.claim(receive, queue_.context.number, pipeline_.nic.memory.coherence,
-                             pipeline_.pass.reader()))) {
+                             pipeline_.pass.reader(), queue_.takers))) {
       return false;
     }
-    if (is_datagram(qp_.context.transport, opcode())) {
+    if (is_datagram()) {
       const bool roce = pipeline_.nic.memory.subnet.link == LinkLayer::kRoce;
       ring.origin(receive.slot) = {message_.sender.number, roce ? Lid{} : message_.reach.source,
                                    roce ? roce_packet_type() : message_.path.service_level,
                                    qp_.context.pkey_index};
-    } else if (&queue_ != &qp_) {
+    } else if (Lane::is_xrc(qp_.context.transport)) {
       ring.origin(receive.slot) = {qp_.context.number, {}, 0, 0};
     }
     return true;
@@ -332,7 +320,7 @@ class Operation {
       if constexpr (!Lane::kExpress) {
         trace::emit(trace::Completed{message_.sender.number, request_.slot, false, IBV_WC_SUCCESS});
       }
-      complete_ahead(*message_.completes_ahead, request_);
+      complete_ahead(*message_.completes_ahead, opcode(), request_.slot, request_.length);
     }
     complete(pipeline_, QpCq::receive(queue_), completion, request_.has(IBV_SEND_SOLICITED));
     ReceiveRing::settle(pipeline_.pass.reader());
@@ -346,25 +334,28 @@ class Operation {
     }
   }
 
+  // An express lane claims a receive only once nothing can fail, so it never comes to these two.
+
   /// The completion reports this error to the QP's owner, so no event does.
   Verdict fail_receive(const Receive& receive, ibv_wc_status status, Verdict verdict) {
-    if constexpr (!Lane::kExpress) {
-      explain_receive(pipeline_, qp_, queue_, message_, receive.sges(), status);
-    }
-    enter_error(qp_, {cause::Stop::kReceive, static_cast<uint8_t>(status)});
-    Completion completion{.opcode = IBV_WC_RECV};
-    completion.status = status;
-    complete_receive(receive, completion);
-    pipeline_.aside([qp = &qp_](Pipeline& full) { flush_receives(full, *qp); });
-    return verdict;
+    return pipeline_.detour([&](Pipeline& full) {
+      explain_receive(full, qp_, queue_, message_, receive.sges(), status);
+      enter_error(qp_, {cause::Stop::kReceive, static_cast<uint8_t>(status)});
+      Completion completion{.opcode = IBV_WC_RECV};
+      completion.status = status;
+      complete_receive(receive, completion);
+      flush_receives(full, qp_);
+      return verdict;
+    });
   }
 
   /// The sender's own memory failed it part-way, which to the receiver is like its death.
   Verdict abort_receive(const Receive& receive) {
-    ReceiveRing::settle(pipeline_.pass.reader());
-    pipeline_.aside(
-        [&](Pipeline& full) { recover_receive(full, queue_, receive.slot, receive.position()); });
-    return Verdict::kLocalProtection;
+    return pipeline_.detour([&](Pipeline& full) {
+      ReceiveRing::settle(full.pass.reader());
+      recover_receive(full, queue_, receive.slot, receive.position());
+      return Verdict::kLocalProtection;
+    });
   }
 
   Lane& pipeline_;

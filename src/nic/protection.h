@@ -6,6 +6,24 @@
 /// Key, domain, bounds and access checks, and the translation that follows them.
 namespace verbatim::nic {
 
+/// The right that a request needs of the responder's QP, and of the region that it names.
+constexpr uint32_t access_for(Opcode opcode) {
+  if (opcode == Opcode::kRead) return IBV_ACCESS_REMOTE_READ;
+  if (opcode == Opcode::kFlush) return kAccessFlushGlobal;
+  return is_in(opcode, kAtomics) ? IBV_ACCESS_REMOTE_ATOMIC : IBV_ACCESS_REMOTE_WRITE;
+}
+
+inline bool permits(const QpContext& responder, Opcode opcode) {
+  return (responder.access & access_for(opcode)) != 0 &&
+         (!is_in(opcode, kFetches) || responder.reads_accepted > 0);
+}
+
+/// A window has no mapped bytes, so an express lane never gets one.
+template <class Lane>
+bool is_window(const MemoryContext& entry) {
+  return !Lane::kExpress && entry.kind != MemoryKind::kRegion;
+}
+
 /// Translates a scatter list by its lkeys. Gives kDone, kBusy or kLocalProtection.
 /// Entries beyond the first `wanted` bytes go unchecked, as they go untouched.
 template <class Lane>
@@ -20,7 +38,7 @@ Verdict translate(Lane& pipeline, DomainId pd, SgeList sges, uint32_t access, ui
     const Pinned<Region> region = pipeline.region(key);
     if (UNLIKELY(!region)) return region.busy ? Verdict::kBusy : Verdict::kLocalProtection;
     const MemoryContext& entry = region->context;
-    if (UNLIKELY(entry.lkey != key || entry.pd != pd || entry.kind != MemoryKind::kRegion ||
+    if (UNLIKELY(entry.lkey != key || entry.pd != pd || is_window<Lane>(entry) ||
                  (entry.access & access) != access || !entry.covers(sge.addr, length))) {
       return Verdict::kLocalProtection;
     }
@@ -52,7 +70,7 @@ Verdict translate(Lane& pipeline, const RemoteAccess& request, Piece& piece) {
                !entry.covers(raw(request.address), request.length))) {
     return Verdict::kAccessDenied;
   }
-  if (UNLIKELY(entry.kind != MemoryKind::kRegion)) {
+  if (UNLIKELY(is_window<Lane>(entry))) {
     return pipeline.detour(
         [&](Pipeline& full) { return translate_window(full, *region, request, piece); });
   }

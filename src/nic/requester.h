@@ -7,12 +7,13 @@
 /// between.
 namespace verbatim::nic {
 
-/// Checks a request's length and local keys, and translates its scatter list.
+/// Checks a request's length and local keys, and translates its scatter list. `qp` is a
+/// QpContext, or a copy of the fields that are used here.
 template <class Lane>
-Verdict gather(Lane& pipeline, const QpContext& qp, const WorkRequest& request, SgeList sges,
+Verdict gather(Lane& pipeline, const auto& qp, const WorkRequest& request, SgeList sges,
                typename Lane::Buffer& data) {
   const uint64_t longest =
-      is_datagram(qp.transport, Lane::opcode(request)) ? limits::kMtuBytes : limits::kMessageBytes;
+      Lane::is_datagram(qp.transport, request) ? limits::kMtuBytes : limits::kMessageBytes;
   if (UNLIKELY(request.length > longest ||
                (is_in(Lane::opcode(request), kAtomics) && request.length != sizeof(uint64_t)))) {
     return Verdict::kLocalLength;
@@ -27,14 +28,13 @@ Verdict gather(Lane& pipeline, const QpContext& qp, const WorkRequest& request, 
 }
 
 /// How many PSNs a request takes. An empty one takes one.
-inline uint32_t packets_of(const QpContext& qp, const WorkRequest& request) {
+uint32_t packets_of(const auto& qp, const WorkRequest& request) {
   return request.length <= bytes_of(IBV_MTU_256) ? 1 : ((request.length - 1) >> qp.mtu_shift) + 1;
 }
 
-template <class Lane>
-void complete_send(Lane& pipeline, const QpView& qp, const WorkRequest& request,
-                   ibv_wc_status status) {
-  Completion completion = send_completion(Lane::opcode(request), request);
+inline void complete_send(Pipeline& pipeline, const QpView& qp, const WorkRequest& request,
+                          ibv_wc_status status) {
+  Completion completion = send_completion(request.opcode, request.slot, request.length);
   completion.status = status;
   complete(pipeline, QpCq::send(qp), completion);
 }
@@ -67,6 +67,9 @@ bool conclude(Lane& pipeline, const QpView& qp, const WorkRequest& request, Resp
     ahead.store(0, std::memory_order_release);
     const QpCq cq = QpCq::send(qp);
     if (UNLIKELY(cq.arming().needs_attention())) notify(pipeline.nic, cq, false);
+  } else if constexpr (Lane::kExpress) {
+    complete_success<Lane::opcode({})>(pipeline.nic, pipeline.pass.reader(), qp, request.slot,
+                                       request.length);
   } else {
     complete_send(pipeline, qp, request, IBV_WC_SUCCESS);
   }

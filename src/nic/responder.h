@@ -19,7 +19,7 @@ bool admits(Lane& pipeline, const QpView& qp, const Message& message) {
     if (!Lane::kExpress) ++pipeline.nic.memory.subnet[context.host].bad_pkeys;
     return false;
   }
-  if (is_datagram(context.transport, Lane::opcode(message.request))) {
+  if (Lane::is_datagram(context.transport, message.request)) {
     const QKey offered = is_controlled(message.request.qkey) ? sender.qkey : message.request.qkey;
     if (!Lane::kExpress && offered != context.qkey)
       ++pipeline.nic.memory.subnet[context.host].bad_qkeys;
@@ -53,7 +53,7 @@ template <class Lane>
 Response serve(Lane& pipeline, const QpView& qp, const Message& message) {
   Pinned<QpView> queue{&qp};
   Verdict verdict = Verdict::kDone;
-  if (UNLIKELY(qp.context.transport == Transport::kXrcReceive)) {
+  if (UNLIKELY(Lane::is_xrc(qp.context.transport))) {
     queue = find_xrc_srq(pipeline, qp.context, message.request.target);
     if (!queue) verdict = queue.busy ? Verdict::kBusy : Verdict::kInvalidRequest;
   }
@@ -62,7 +62,7 @@ Response serve(Lane& pipeline, const QpView& qp, const Message& message) {
     return pipeline.detour(
         [&](Pipeline& full) { return refuse(full, qp, queue.value, message, verdict); });
   }
-  if (!is_datagram(qp.context.transport, Lane::opcode(message.request))) {
+  if (!Lane::is_datagram(qp.context.transport, message.request)) {
     qp.block->receive.psn.store(message.psn + message.packets, std::memory_order_relaxed);
   }
   if constexpr (!Lane::kExpress) pipeline.notes.served_by = &qp;

@@ -229,7 +229,8 @@ class LoneAdapter : nic::BrokerPort {
                                    .receive_queue = {0, kDepth, nic::ReceiveRing::stride_for(2)},
                                    .send_cq = {0, 2 * kDepth},
                                    .receive_cq = {0, 2 * kDepth}};
-    context.block_offset = allocate(nic::QpBlock::bytes_for(context.send_queue, context.transport));
+    context.block_offset = allocate(nic::QpBlock::bytes_for(context.transport));
+    context.send_queue.offset = allocate(nic::SendRing::bytes_for(context.send_queue));
     context.receive_queue.offset = allocate(nic::ReceiveRing::bytes_for(context.receive_queue));
     if (qp == kXrcSend || qp == kXrcReceive) context.receive_queue = {};
     for (nic::CqPlace* cq : {&context.send_cq, &context.receive_cq}) {

@@ -123,8 +123,8 @@ class World {
 
   /// At times by the bookmark that some reader left, however long ago.
   Pinned<Cached> pin(Pass& pass, ContextId id) {
-    if (const auto mark = bookmarks_[raw(id)]; mark && schedule_.one_in(2)) {
-      if (mark.pin(pass)) return {&*mark};
+    if (const auto mark = bookmarks_[raw(id)]; mark.value != nullptr && schedule_.one_in(2)) {
+      if (cache_.pin(pass, mark)) return {mark.value};
     }
     const Pinned<Cached> found = cache_.pin(pass, id);
     os::interleave();

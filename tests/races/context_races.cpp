@@ -40,7 +40,7 @@ class World {
   /// `request` is given the number of its thread, and at times an express lane if it takes one.
   template <class Request>
   void spawn_readers(int requests, Request request) {
-    using Express = BasicPipeline<Opcode::kWrite>;
+    using Express = BasicPipeline<Service::kAny, Opcode::kWrite>;
     int thread = 0;
     for (Nic* nic : {&*peer, &*peer, &*owner}) {
       schedule_.spawn([=, this, reader = memory->coherence.add_reader(nic->self)] {

@@ -50,12 +50,12 @@ bool is_duplicate(const Endpoint& endpoint, Completion completion) {
          !endpoint.receives->holds(completion.slot, completion.immediate);
 }
 
-bool is_ahead(const Endpoint& endpoint, Completion send) {
-  return endpoint.sends->block().send.ahead.load(std::memory_order_acquire) == send.slot + 1U;
+bool is_ahead(const Endpoint& endpoint, uint16_t slot) {
+  return endpoint.sends->block().send.ahead.load(std::memory_order_acquire) == slot + 1U;
 }
 
-[[gnu::noinline, gnu::cold]] void await_receiver(const Endpoint& endpoint, Completion send) {
-  os::wait_until(os::Clock::now() + kOrderPatience, [&] { return !is_ahead(endpoint, send); });
+[[gnu::noinline, gnu::cold]] void await_receiver(const Endpoint& endpoint, uint16_t slot) {
+  os::wait_until(os::Clock::now() + kOrderPatience, [&] { return !is_ahead(endpoint, slot); });
 }
 
 }  // namespace
@@ -86,8 +86,8 @@ void CompletionQueue::trace_size() const {
       trace::CqCreated{traced(subject()), traced(through), static_cast<uint32_t>(cqe)});
 }
 
-[[gnu::noinline, gnu::cold]] void CompletionQueue::trace_poll(QpNumber qp,
-                                                              Completion completion) const {
+[[gnu::noinline, gnu::cold]] void CompletionQueue::trace_poll(QpNumber qp) const {
+  const Completion completion = ring_.read(head_);
   const trace::Polled polled{traced(subject()),
                              qp,
                              completion.bytes,
@@ -105,8 +105,12 @@ CompletionQueue::~CompletionQueue() {
 }
 
 bool CompletionQueue::take(ibv_wc& result) {
-  while (ring_.filled(head_)) {
-    const Completion completion = ring_.read(head_);
+  for (;;) {
+    // Copies stay in registers across atomic loads.
+    const nic::CompletionRing ring = ring_;
+    const uint32_t head = head_;
+    if (!ring.filled(head)) break;
+    const Completion completion = ring.read(head);
     Endpoint& endpoint = *driver().endpoint(nic::ContextId(completion.queue));
     result = {.status = ibv_wc_status(completion.status),
               .opcode = ibv_wc_opcode(completion.opcode),
@@ -116,9 +120,10 @@ bool CompletionQueue::take(ibv_wc& result) {
     if (completion.kind == Completion::kSend) {
       if (completion.flags == Completion::kAhead) {
         result.wc_flags = 0;
-        if (UNLIKELY(is_ahead(endpoint, completion))) await_receiver(endpoint, completion);
+        if (UNLIKELY(is_ahead(endpoint, completion.slot)))
+          await_receiver(endpoint, completion.slot);
       }
-      if (trace::active()) trace_poll(endpoint.number, completion);
+      if (trace::active()) trace_poll(endpoint.number);
       result.wr_id = endpoint.sends->retire(completion.slot);
       ++head_;
       return true;
@@ -157,7 +162,7 @@ bool CompletionQueue::take_receive(Endpoint& endpoint, Completion completion, ib
   } else if (endpoint.transport == Transport::kXrcSrq) {
     result.qp_num = raw(queue.ring().origin(completion.slot).qp);
   }
-  if (trace::active()) trace_poll(endpoint.number, completion);
+  if (trace::active()) trace_poll(endpoint.number);
   result.wr_id = queue.retire(completion.slot);
   ++head_;
   return true;

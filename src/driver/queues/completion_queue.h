@@ -66,7 +66,7 @@ class CompletionQueue : public ibv_cq_ex, public Object {
   void finish_poll(bool found_any);
   void announce_leftovers();
   void trace_size() const;
-  void trace_poll(QpNumber qp, nic::Completion completion) const;
+  void trace_poll(QpNumber qp) const;
   void move(uint32_t from, uint32_t to) {
     ring_.write(to, ring_.read(from), ring_.timestamp(from));
   }

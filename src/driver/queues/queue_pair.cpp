@@ -144,12 +144,12 @@ void QueuePair::prepare_to_destroy() {
   if (xrc_domain_ != nullptr) release(*std::exchange(xrc_domain_, nullptr));
 }
 
-[[gnu::flatten]] int QueuePair::post_receives(ibv_recv_wr*& list) {
+[[gnu::flatten]] int QueuePair::post_receives(ibv_recv_wr* list, ibv_recv_wr** failed) {
   if (UNLIKELY(!receives_ || driver().inherited() ||
                guard_.live.load(std::memory_order_relaxed) == IBV_QPS_RESET)) {
-    return refuse_receives();
+    return report_post(refuse_receives(), list, failed);
   }
-  const int error = receives_->post("post_recv", list);
+  const int error = receives_->post("post_recv", list, failed);
   // Either we see the error state here, or whoever flushes the queue sees these receives.
   driver().memory().coherence.order_as_reader();
   if (UNLIKELY(guard_.live.load(std::memory_order_relaxed) == IBV_QPS_ERR)) {

@@ -26,8 +26,8 @@ class QueuePair : public ExtendedQp, public Object {
   bool is_extended() const { return extended_; }
   SendQueue& sends() { return sends_; }
 
-  /// Returns an errno value, and then leaves `list` at the request that failed.
-  int post_receives(ibv_recv_wr*& list);
+  /// ibv_post_recv().
+  int post_receives(ibv_recv_wr* list, ibv_recv_wr** failed);
 
   void modify(const ibv_qp_attr& given, int mask);
   void query(ibv_qp_attr& attributes, ibv_qp_init_attr& creation);

@@ -16,11 +16,25 @@ ReceiveQueue::ReceiveQueue(Driver& driver, nic::Subject owner, uint32_t depth, u
       owner_(owner) {
   place_.offset = block_.offset();
   ring_.header().serial = driver.memory().new_serial();
+  // A queue with no room has one slot, which is never free.
+  slots_[0].busy = depth_ == 0;
+}
+
+[[gnu::noinline]] bool ReceiveQueue::find_free_slot() {
+  for (uint32_t tried = 0; tried < depth_; ++tried, advance_cursor()) {
+    if (!slots_[cursor_].busy.load(std::memory_order_acquire)) return true;
+  }
+  return false;
+}
+
+[[gnu::noinline, gnu::cold]] void ReceiveQueue::trace_post(const ibv_recv_wr& wr) const {
+  trace::emit_call(trace::ReceivePosted{wr.wr_id, traced(owner_), cursor_},
+                   {wr.sg_list, static_cast<size_t>(wr.num_sge)});
 }
 
 void ReceiveQueue::reset() {
   const std::lock_guard guard(lock_);
-  for (Slot& slot : slots_) slot.busy = false;
+  for (Slot& slot : slots_) slot.busy = depth_ == 0;
   // Positions go on counting, so what is left in the ring can never look posted.
   ring_.header().head = posted_;
   ring_.header().serial = driver_.memory().new_serial();

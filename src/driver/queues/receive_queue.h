@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/driver.h"
+#include "driver/queues/report_post.h"
 #include "os/biased_lock.h"
 #include "trace/writer.h"
 
@@ -21,23 +22,28 @@ class ReceiveQueue {
   const nic::ReceiveRing& ring() const { return ring_; }
   os::BiasedLock& lock() { return lock_; }
 
-  /// Returns an errno value, and then leaves `list` at the request that failed.
-  int post(const char* verb, ibv_recv_wr*& list) {
+  /// Returns an errno value, and then names the request that failed.
+  int post(const char* verb, ibv_recv_wr* list, ibv_recv_wr** failed) {
     const std::lock_guard guard(lock_);
-    for (; list != nullptr; list = list->next) {
-      const auto count = static_cast<uint32_t>(list->num_sge);
-      if (count > sges_ || (count > 0 && list->sg_list == nullptr))
-        return refuse(verb, EINVAL, *list);
-      if (!find_free_slot()) return refuse(verb, ENOMEM, *list);
-      Slot& slot = slots_[cursor_];
-      slot.wr_id = list->wr_id;
-      slot.position = posted_;
-      slot.busy.store(true, std::memory_order_relaxed);
-      trace::emit_call(trace::ReceivePosted{list->wr_id, traced(owner_), cursor_},
-                       {list->sg_list, count});
-      ring_.post(posted_++, cursor_, {list->sg_list, count});
-      ring_.prefetch_to_post(posted_ + nic::ReceiveRing::kLookAhead);
+    for (ibv_recv_wr* wr = list; wr != nullptr; wr = wr->next) {
+      const std::span<const ibv_sge> sges(wr->sg_list, static_cast<uint32_t>(wr->num_sge));
+      if (UNLIKELY(sges.size() > sges_ || (!sges.empty() && sges.data() == nullptr))) {
+        return report_post(refuse(verb, EINVAL, *wr), wr, failed);
+      }
+      if (UNLIKELY(slots_[cursor_].busy.load(std::memory_order_acquire) && !find_free_slot())) {
+        return report_post(refuse(verb, ENOMEM, *wr), wr, failed);
+      }
+      if (trace::active()) trace_post(*wr);
+      const uint16_t index = cursor_;
+      const uint32_t position = posted_++;
+      const nic::ReceiveRing ring = ring_;
       advance_cursor();
+      Slot& slot = slots_[index];
+      slot.wr_id = wr->wr_id;
+      slot.position = position;
+      slot.busy.store(true, std::memory_order_relaxed);
+      ring.post(position, index, sges);
+      ring.prefetch_to_post(position + 1 + nic::ReceiveRing::kLookAhead);
     }
     return 0;
   }
@@ -73,15 +79,8 @@ class ReceiveQueue {
 
   void advance_cursor() { cursor_ = cursor_ + 1U == depth_ ? 0 : cursor_ + 1; }
 
-  bool find_free_slot() {
-    for (uint32_t tried = 0; tried < depth_; ++tried) {
-      if (LIKELY(!slots_[cursor_].busy.load(std::memory_order_acquire))) {
-        return true;
-      }
-      advance_cursor();
-    }
-    return false;
-  }
+  bool find_free_slot();
+  void trace_post(const ibv_recv_wr& wr) const;
 
   os::BiasedLock lock_;
   uint16_t cursor_ = 0;

@@ -1,11 +1,14 @@
 #include "driver/queues/send_queue.h"
 
-#include "driver/address_handle.h"
+#include "driver/queues/operands.h"
+#include "link/express.h"
 #include "link/wire/connection.h"
 #include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
+
+using nic::Service;
 
 constexpr uint32_t kLeastInlineBytes = 64;
 constexpr size_t kGatheredBytes = 256;
@@ -14,66 +17,31 @@ constexpr OpcodeSet kExtendedOnly = set_of(Opcode::kFlush, Opcode::kAtomicWrite)
 /// No QP has this number.
 constexpr QpNumber kUnaddressed{UINT32_MAX};
 
-/// Returns false if the request lacks an object that it needs.
-bool describe_operands(nic::WorkRequest& request, const ibv_send_wr& wr, Transport transport,
-                       nic::MemoryKind window_kind) {
-  request.immediate = wr.imm_data;
-  if (is_datagram(transport, request.opcode)) {
-    return describe_datagram(request, wr.wr.ud.ah, QpNumber{wr.wr.ud.remote_qpn},
-                             QKey{wr.wr.ud.remote_qkey});
-  }
-  request.target = QpNumber{wr.qp_type.xrc.remote_srqn};
-  request.remote = RemoteAddress{wr.wr.rdma.remote_addr};
-  request.rkey = RKey{wr.wr.rdma.rkey};
-  if (is_in(request.opcode, kAtomics)) {
-    request.rkey = RKey{wr.wr.atomic.rkey};
-    request.operand = wr.wr.atomic.compare_add;
-    request.swap = wr.wr.atomic.swap;
-  }
-  return request.opcode != Opcode::kBindWindow ||
-         describe_bind(request, wr.bind_mw.mw, window_kind, RKey{wr.bind_mw.rkey},
-                       wr.bind_mw.bind_info);
-}
-
 }  // namespace
-
-bool describe_bind(nic::WorkRequest& request, const ibv_mw* window, nic::MemoryKind window_kind,
-                   RKey new_key, const ibv_mw_bind_info& binding) {
-  if (window == nullptr || (binding.mr == nullptr && binding.length != 0)) return false;
-  request.rkey = new_key;
-  request.remote = RemoteAddress{binding.addr};
-  request.binding = {RKey{window->rkey}, RKey{binding.mr != nullptr ? binding.mr->rkey : 0},
-                     binding.mw_access_flags, window_kind, binding.length};
-  return true;
-}
-
-bool describe_datagram(nic::WorkRequest& request, const ibv_ah* address, QpNumber qp, QKey qkey) {
-  if (address == nullptr) return false;
-  request.path = static_cast<const AddressHandle*>(address)->path();
-  request.target = QpNumber{raw(qp) & kLow24Bits};
-  request.qkey = qkey;
-  return true;
-}
 
 SendQueue::SendQueue(Driver& driver, QpNumber number, Transport transport, ibv_qp_cap& sizes,
                      bool signal_all)
-    : transport_(transport),
+    : lanes_(lanes_for(transport)),
+      transport_(transport),
       forced_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
       hostile_(driver.seed()),
       depth_(sizes.max_send_wr = driver.granted_depth(sizes.max_send_wr)),
       mask_(std::bit_ceil(depth_) - 1),
-      sges_(sizes.max_send_sge = std::max(sizes.max_send_sge, 1U)),
       inline_bytes_(sizes.max_inline_data =
                         std::max(sizes.max_inline_data, hostile_ ? 0 : kLeastInlineBytes)),
+      driver_(driver),
+      wr_ids_(mask_ + 1),
+      sges_(sizes.max_send_sge = std::max(sizes.max_send_sge, 1U)),
       opcodes_(opcodes_of(transport)),
       number_(number),
-      driver_(driver),
       guard_(driver.memory().coherence.guard(nic::context_of(number))),
-      wr_ids_(mask_ + 1),
       // The spare entry is for a request that has completed and not yet left the ring.
       place_{0, depth_ + 1, nic::SendRing::stride_for(sges_, inline_bytes_)},
-      memory_(driver.heap(), nic::QpBlock::bytes_for(place_, transport, hostile_)),
-      ring_(block().send_ring(transport), place_) {}
+      block_(driver.heap(), nic::QpBlock::bytes_for(transport, hostile_)),
+      ring_memory_(driver.heap(), nic::SendRing::bytes_for(place_)),
+      ring_(ring_memory_.data(), place_) {
+  place_.offset = ring_memory_.offset();
+}
 
 SendQueue::~SendQueue() {
   if (!driver_.inherited()) end_flows();
@@ -87,26 +55,30 @@ void SendQueue::end_flows() {
 }
 
 /// `ahead` requests have been staged before this one.
+bool SendQueue::has_room(uint32_t ahead) const {
+  const auto outstanding =
+      static_cast<uint16_t>(posted_ - retired_.load(std::memory_order_acquire));
+  return LIKELY(outstanding + ahead < depth_);
+}
+
 int SendQueue::admit(uint32_t opcode, uint32_t ahead) const {
   if (UNLIKELY(opcode >= kOpcodeCount || !is_in(Opcode(opcode), opcodes_) ||
                guard_.live.load(std::memory_order_relaxed) < IBV_QPS_RTS)) {
     return EINVAL;
   }
-  const auto outstanding =
-      static_cast<uint16_t>(posted_ - retired_.load(std::memory_order_acquire));
-  return LIKELY(outstanding + ahead < depth_) ? 0 : ENOMEM;
+  return has_room(ahead) ? 0 : ENOMEM;
 }
 
-void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, uint32_t flags,
-                      uint32_t ahead) {
+void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint32_t flags,
+                      uint32_t ahead) const {
   request.opcode = opcode;
   request.flags = flags | forced_flags_;
   request.slot = posted_ + ahead;
-  wr_ids_[request.slot & mask_] = wr_id;
 }
 
 int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
-  if (UNLIKELY(sges.size() > sges_ || (!sges.empty() && sges.data() == nullptr))) {
+  if (UNLIKELY((sges.size() > 1 && sges.size() > sges_) ||
+               (!sges.empty() && sges.data() == nullptr))) {
     return EINVAL;
   }
   uint64_t length = 0;
@@ -114,11 +86,11 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
   // Too long a message completes with an error.
   request.length = std::min<uint64_t>(length, UINT32_MAX);
   if (!is_in(request.opcode, kSends | kWrites)) request.flags &= ~IBV_SEND_INLINE;
-  const bool is_inline = request.has(IBV_SEND_INLINE);
+  if (!request.has(IBV_SEND_INLINE)) return 0;
   for (const ibv_sge& sge : sges) {
-    if (UNLIKELY(sge.addr == 0 && sge.length != 0 && is_inline)) return EINVAL;
+    if (UNLIKELY(sge.addr == 0 && sge.length != 0)) return EINVAL;
   }
-  return UNLIKELY(length > inline_bytes_ && is_inline) ? EINVAL : 0;
+  return UNLIKELY(length > inline_bytes_) ? EINVAL : 0;
 }
 
 [[gnu::noinline]] bool SendQueue::try_in_full(nic::Reader& reader, const nic::WorkRequest& request,
@@ -134,22 +106,87 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
   return true;
 }
 
-template <Opcode kOpcode>
-[[gnu::flatten, gnu::noinline]] bool SendQueue::take_circuit(nic::Reader& reader,
-                                                             const nic::WorkRequest& described,
-                                                             ibv_sge sge) noexcept {
-  nic::WorkRequest request = described;
-  request.length = sge.length;
-  return link::attempt_express<kOpcode>(driver_.nic(), reader, circuit_, request, sge);
+template <Service kService, Opcode kOpcode>
+bool SendQueue::attempt(nic::Reader& reader, const nic::WorkRequest& request, const ibv_sge& sge) {
+  if constexpr (kService == Service::kDatagram) {
+    return link::attempt_datagram<kOpcode>(driver_.nic(), reader, number_, request, sge);
+  } else {
+    return link::attempt_on_circuit<kService, kOpcode>(driver_.nic(), reader, circuit_, request,
+                                                       sge);
+  }
+}
+
+template <Service kService, Opcode kOpcode>
+[[gnu::flatten, gnu::noinline]] bool SendQueue::attempt_described(SendQueue& self,
+                                                                  nic::Reader& reader,
+                                                                  const nic::WorkRequest& request,
+                                                                  ibv_sge sge) noexcept {
+  if (request.length != sge.length) __builtin_unreachable();
+  return self.attempt<kService, kOpcode>(reader, request, sge);
+}
+
+/// A lone request from the queue's own thread. A short one on RC or UC needs no call on its way,
+/// and so stays in registers.
+template <Service kService, Opcode kOpcode>
+[[gnu::flatten, gnu::noinline]] int SendQueue::post_alone(SendQueue& self, ibv_send_wr* wr,
+                                                          ibv_send_wr** failed) noexcept {
+  if (UNLIKELY(wr->next != nullptr || wr->num_sge != 1 || wr->sg_list == nullptr)) {
+    return self.post_list(wr, failed);
+  }
+  const ibv_sge sge = *wr->sg_list;
+  if (kService == Service::kRcOrUc && UNLIKELY(sge.length - 1 >= nic::kOrderedBytes)) {
+    return post_alone<Service::kAny, kOpcode>(self, wr, failed);
+  }
+  if (UNLIKELY(!self.driver_.has_reader() || !self.lock_.try_lock_biased())) {
+    return self.post_list(wr, failed);
+  }
+  nic::WorkRequest request;
+  self.start(request, kOpcode, wr->send_flags, 0);
+  bool done = self.has_room(0) && self.measure(request, {&sge, 1}) == 0 &&
+              describe_operands(request, *wr, kService == Service::kDatagram, {});
+  if (LIKELY(done)) {
+    // Only a success ends here, so an unsignaled request will have no completion.
+    if (request.has(IBV_SEND_SIGNALED)) self.wr_ids_[request.slot & self.mask_] = wr->wr_id;
+    nic::Reader& reader = *this_thread.reader;
+    done = kService == Service::kAny
+               ? attempt_described<kService, kOpcode>(self, reader, request, sge)
+               : self.attempt<kService, kOpcode>(reader, request, sge);
+  }
+  if (LIKELY(done)) ++self.posted_;
+  self.lock_.unlock_biased();
+  return LIKELY(done) ? 0 : self.post_list(wr, failed);
+}
+
+template <Service kService, Opcode kOpcode>
+constexpr SendQueue::Lane SendQueue::lane(bool traced) {
+  Lane ways{
+      [](SendQueue& self, ibv_send_wr* wr, ibv_send_wr** failed) noexcept {
+        return self.post_list(wr, failed);
+      },
+      [](SendQueue&, nic::Reader&, const nic::WorkRequest&, ibv_sge) noexcept { return false; }};
+  if constexpr (kService != Service::kDatagram || is_in(kOpcode, kPlainSends)) {
+    if (!traced) ways.post = post_alone<kService, kOpcode>;
+    ways.attempt = attempt_described < kService == Service::kRcOrUc ? Service::kAny : kService,
+    kOpcode > ;
+  }
+  return ways;
+}
+
+const SendQueue::Lane* SendQueue::lanes_for(Transport transport) {
+  constexpr auto kAll = []<size_t... kOpcodes>(std::index_sequence<kOpcodes...>, bool traced) {
+    return std::array{std::array{lane<Service::kRcOrUc, Opcode(kOpcodes)>(traced)...},
+                      std::array{lane<Service::kDatagram, Opcode(kOpcodes)>(traced)...},
+                      std::array{lane<Service::kAny, Opcode(kOpcodes)>(traced)...}};
+  };
+  constexpr std::make_index_sequence<kExpressOpcodes> kOpcodes;
+  static constexpr std::array kLanes = {kAll(kOpcodes, false), kAll(kOpcodes, true)};
+  const int service = transport == Transport::kXrcSend ? 2 : transport == Transport::kUd ? 1 : 0;
+  return kLanes[trace::active() ? 1 : 0][service].data();
 }
 
 bool SendQueue::try_express(nic::Reader& reader, const nic::WorkRequest& request, ibv_sge sge) {
-  if (transport_ == Transport::kUd) {
-    return link::attempt_express_datagram(driver_.nic(), reader, number_, request, sge);
-  }
-  return link::if_express(
-      raw(request.opcode), [&](auto opcode) { return take_circuit<opcode>(reader, request, sge); },
-      [] { return false; });
+  return raw(request.opcode) < kExpressOpcodes &&
+         lanes_[raw(request.opcode)].attempt(*this, reader, request, sge);
 }
 
 /// Libraries post a header and a small payload as two inline entries. In one piece they can take
@@ -168,13 +205,15 @@ bool SendQueue::try_now(nic::Reader& reader, const nic::WorkRequest& request, ni
   return LIKELY(done) || try_in_full(reader, request, sges);
 }
 
-int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32_t opcode,
-                        nic::SgeList sges, nic::MemoryKind window_kind) {
-  if (const int error = admit(opcode, 0)) return error;
-  start(request, Opcode(opcode), wr.wr_id, wr.send_flags, 0);
+int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, nic::SgeList sges,
+                        nic::MemoryKind window_kind) {
+  if (const int error = admit(wr.opcode, 0)) return error;
+  start(request, Opcode(wr.opcode), wr.send_flags, 0);
+  wr_ids_[request.slot & mask_] = wr.wr_id;
   if (const int error = measure(request, sges)) return error;
-  const bool described = !is_in(request.opcode, kExtendedOnly) &&
-                         describe_operands(request, wr, transport_, window_kind);
+  const bool described =
+      !is_in(request.opcode, kExtendedOnly) &&
+      describe_operands(request, wr, is_datagram(transport_, request.opcode), window_kind);
   return described ? 0 : EINVAL;
 }
 
@@ -187,43 +226,13 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32
     const bool local = wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW;
     const nic::SgeList sges(wr->sg_list, local ? 0 : static_cast<uint32_t>(wr->num_sge));
     nic::WorkRequest request;
-    if (const int error = describe(request, *wr, wr->opcode, sges, window_kind)) {
+    if (const int error = describe(request, *wr, sges, window_kind)) {
       return report_post(refuse(error, *wr, sges), wr, failed);
     }
     if (trace::active()) trace_post(request, sges, wr != list);
     if (!try_now(*reader, request, sges)) park(request, sges, wr->next != nullptr);
   }
   return 0;
-}
-
-/// A lone request from the queue's own thread. A short one needs no call on its way, and so stays
-/// in registers.
-template <Opcode kOpcode, bool kShort>
-[[gnu::flatten, gnu::noinline]] int SendQueue::post_alone(ibv_send_wr& wr,
-                                                          ibv_send_wr** failed) noexcept {
-  const ibv_sge sge = *wr.sg_list;
-  if (kShort && UNLIKELY(sge.length - 1 >= nic::kOrderedBytes))
-    return post_alone<kOpcode, false>(wr, failed);
-  if (UNLIKELY(!driver_.has_reader() || !lock_.try_lock_biased())) return post_list(&wr, failed);
-  nic::Reader& reader = *this_thread.reader;
-  nic::WorkRequest request;
-  const bool done =
-      LIKELY(describe(request, wr, raw(kOpcode), {&sge, 1}, {}) == 0) &&
-      (kShort ? link::attempt_express<kOpcode>(driver_.nic(), reader, circuit_, request, sge)
-              : take_circuit<kOpcode>(reader, request, sge));
-  if (LIKELY(done)) ++posted_;
-  lock_.unlock_biased();
-  return LIKELY(done) ? 0 : post_list(&wr, failed);
-}
-
-int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed) {
-  const auto as_list = [&] { return post_list(list, failed); };
-  if (UNLIKELY(list == nullptr || list->next != nullptr || list->num_sge != 1 ||
-               list->sg_list == nullptr || transport_ == Transport::kUd || trace::active())) {
-    return as_list();
-  }
-  return link::if_express(
-      list->opcode, [&](auto opcode) { return post_alone<opcode, true>(*list, failed); }, as_list);
 }
 
 [[gnu::noinline]] void SendQueue::park(const nic::WorkRequest& request, nic::SgeList sges,
@@ -238,6 +247,7 @@ int SendQueue::post(ibv_send_wr* list, ibv_send_wr** failed) {
 [[gnu::noinline]] void SendQueue::publish(uint64_t tail, bool more) {
   nic::SendState& state = block().send;
   const bool resumes = wire_ ? !more : hostile_ ? !postpone(tail) : !state.empty();
+  circuit_.open();
   state.tail = tail;
   // The program may never call another verb.
   if (!state.watched && !state.watched.exchange(true)) {
@@ -288,7 +298,8 @@ nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags
   current_ = &ring_.at(block().send.tail.load(std::memory_order_relaxed) + batch_size_);
   current_->sge_count = 0;
   nic::WorkRequest& request = current_->request;
-  start(request, opcode, wr_id, flags & ~IBV_SEND_INLINE, batch_size_++);
+  start(request, opcode, flags & ~IBV_SEND_INLINE, batch_size_++);
+  wr_ids_[request.slot & mask_] = wr_id;
   request.length = 0;
   request.target = kUnaddressed;
   return &request;
@@ -395,7 +406,7 @@ os::Range SendQueue::use_wire(bool used) {
 void SendQueue::reset() {
   end_flows();
   std::construct_at(&block());
-  if (hostile_) std::construct_at(block().hostility(place_, transport_));
+  if (hostile_) std::construct_at(block().hostility(transport_));
   posted_ = 0;
   retired_ = 0;
 }

@@ -1,18 +1,11 @@
 #pragma once
 
 #include "driver/driver.h"
+#include "driver/queues/report_post.h"
+#include "link/circuit.h"
 #include "os/biased_lock.h"
 
 namespace verbatim::driver {
-
-/// Ends a post verb, which names the request that failed.
-template <class Request>
-int report_post(int error, Request* stopped_at, Request** failed) {
-  if (error != 0 && failed != nullptr) [[unlikely]] {
-    *failed = stopped_at;
-  }
-  return error;
-}
 
 /// The owner's side of a QP's send queue. A request is executed as it is posted, and goes into
 /// the ring only if it has to wait. It keeps its place until a completion at or after it is polled.
@@ -30,13 +23,17 @@ class SendQueue {
             bool signal_all);
   ~SendQueue();
 
-  nic::QpBlock& block() const { return *reinterpret_cast<nic::QpBlock*>(memory_.data()); }
-  uint64_t block_offset() const { return memory_.offset(); }
+  nic::QpBlock& block() const { return *reinterpret_cast<nic::QpBlock*>(block_.data()); }
+  uint64_t block_offset() const { return block_.offset(); }
   uint32_t depth() const { return depth_; }
   nic::RingPlace place() const { return place_; }
 
   /// ibv_post_send().
-  int post(ibv_send_wr* list, ibv_send_wr** failed);
+  int post(ibv_send_wr* list, ibv_send_wr** failed) {
+    return LIKELY(list != nullptr && list->opcode < kExpressOpcodes)
+               ? lanes_[list->opcode].post(*this, list, failed)
+               : post_list(list, failed);
+  }
   /// The same with no shortcut for a lone request.
   int post_list(ibv_send_wr* list, ibv_send_wr** failed,
                 nic::MemoryKind window_kind = nic::MemoryKind::kWindowType2);
@@ -73,16 +70,31 @@ class SendQueue {
   void reset();
 
  private:
+  /// The opcodes below this have express lanes.
+  static constexpr uint32_t kExpressOpcodes = raw(Opcode::kFetchAdd) + 1;
+  /// The ways into one of them: as the program posts a request, and once it has been described.
+  struct Lane {
+    int (*post)(SendQueue&, ibv_send_wr*, ibv_send_wr**) noexcept;
+    bool (*attempt)(SendQueue&, nic::Reader&, const nic::WorkRequest&, ibv_sge) noexcept;
+  };
+
+  bool has_room(uint32_t ahead) const;
   int admit(uint32_t opcode, uint32_t ahead) const;
-  void start(nic::WorkRequest& request, Opcode opcode, uint64_t wr_id, uint32_t flags,
-             uint32_t ahead);
+  void start(nic::WorkRequest& request, Opcode opcode, uint32_t flags, uint32_t ahead) const;
   int measure(nic::WorkRequest& request, nic::SgeList sges) const;
-  int describe(nic::WorkRequest& request, const ibv_send_wr& wr, uint32_t opcode, nic::SgeList sges,
+  int describe(nic::WorkRequest& request, const ibv_send_wr& wr, nic::SgeList sges,
                nic::MemoryKind window_kind);
-  template <Opcode kOpcode, bool kShort>
-  int post_alone(ibv_send_wr& wr, ibv_send_wr** failed) noexcept;
-  template <Opcode kOpcode>
-  bool take_circuit(nic::Reader& reader, const nic::WorkRequest& described, ibv_sge sge) noexcept;
+
+  static const Lane* lanes_for(Transport transport);
+  template <nic::Service kService, Opcode kOpcode>
+  static constexpr Lane lane(bool traced);
+  template <nic::Service kService, Opcode kOpcode>
+  static int post_alone(SendQueue& self, ibv_send_wr* wr, ibv_send_wr** failed) noexcept;
+  template <nic::Service kService, Opcode kOpcode>
+  static bool attempt_described(SendQueue& self, nic::Reader& reader,
+                                const nic::WorkRequest& request, ibv_sge sge) noexcept;
+  template <nic::Service kService, Opcode kOpcode>
+  bool attempt(nic::Reader& reader, const nic::WorkRequest& request, const ibv_sge& sge);
   bool try_express(nic::Reader& reader, const nic::WorkRequest& request, ibv_sge sge);
   bool try_gathered(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
   bool try_in_full(nic::Reader& reader, const nic::WorkRequest& request, nic::SgeList sges);
@@ -102,7 +114,9 @@ class SendQueue {
   int refuse(const char* verb, int error, const Shape& request) const;
   int refuse(int error, const ibv_send_wr& wr, nic::SgeList sges) const;
 
+  // A lone request uses only these, up to the circuit.
   os::BiasedLock lock_;
+  const Lane* lanes_;
   Transport transport_;
   uint8_t forced_flags_;
   bool hostile_;
@@ -110,16 +124,18 @@ class SendQueue {
   std::atomic<uint16_t> retired_{0};
   uint32_t depth_;
   uint32_t mask_;
-  uint32_t sges_;
   uint32_t inline_bytes_;
+  Driver& driver_;
+  link::Circuit circuit_;
+
+  std::vector<uint64_t> wr_ids_;
+  uint32_t sges_;
   OpcodeSet opcodes_;
   QpNumber number_;
-  Driver& driver_;
   const nic::Guard& guard_;
-  std::vector<uint64_t> wr_ids_;
-  link::Circuit circuit_;
   nic::RingPlace place_;
-  QueueHeap::Block memory_;
+  QueueHeap::Block block_;
+  QueueHeap::Block ring_memory_;
   nic::SendRing ring_;
   std::optional<QueueHeap::Block> wire_;
 
@@ -127,11 +143,5 @@ class SendQueue {
   uint32_t batch_size_ = 0;
   int batch_error_ = 0;
 };
-
-/// Fills in a bind. Returns false if it names no window, or a range in no region.
-bool describe_bind(nic::WorkRequest& request, const ibv_mw* window, nic::MemoryKind window_kind,
-                   RKey new_key, const ibv_mw_bind_info& binding);
-/// Fills in a datagram's destination. Returns false if it names no address handle.
-bool describe_datagram(nic::WorkRequest& request, const ibv_ah* address, QpNumber qp, QKey qkey);
 
 }  // namespace verbatim::driver

@@ -20,8 +20,9 @@ class SharedReceiveQueue : public ibv_srq, public Object {
   /// The number by which XRC requests name it.
   QpNumber number() const;
 
-  int post(ibv_recv_wr*& list) {
-    return driver().inherited() ? EINVAL : queue_.post("post_srq_recv", list);
+  int post(ibv_recv_wr* list, ibv_recv_wr** failed) {
+    return driver().inherited() ? report_post(EINVAL, list, failed)
+                                : queue_.post("post_srq_recv", list, failed);
   }
   void modify(ibv_srq_attr& attributes, int mask);
   ibv_srq_attr query();

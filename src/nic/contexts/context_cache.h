@@ -32,32 +32,14 @@ struct Pinned {
 /// stamp matches the context's version.
 template <class Value>
 class ContextCache {
-  struct Entry;
-
  public:
   /// Where one version of a context was found, so that it can be pinned again with no search.
-  class Bookmark {
-   public:
-    Bookmark() = default;
-    Bookmark(const Entry* entry, const Guard& guard, uint64_t stamp)
-        : entry_(entry), guard_(&guard), stamp_(stamp) {}
-
-    explicit operator bool() const { return entry_ != nullptr; }
-    const Value& operator*() const { return entry_->value; }
-
-    /// Returns false if the context has changed since, or has been evicted.
-    bool pin(Pass& pass) const {
-      pass.announce(id_in(stamp_));
-      const uint32_t version = guard_->version.load(std::memory_order_acquire);
-      os::interleave();
-      return LIKELY(version == static_cast<uint32_t>(stamp_) &&
-                    entry_->stamp.load(std::memory_order_acquire) == stamp_);
-    }
-
-   private:
-    const Entry* entry_ = nullptr;
-    const Guard* guard_ = nullptr;
-    uint64_t stamp_ = 0;
+  struct Bookmark {
+    const Value* value = nullptr;
+    const Guard* guard = nullptr;
+    ContextId id{};
+    uint32_t version = 0;
+    uint64_t era = 0;
   };
 
   /// Reads a context from host memory. Gives nothing if it is absent; throws if it must wait.
@@ -96,10 +78,24 @@ class ContextCache {
     return LIKELY(hit) ? &first.value : nullptr;
   }
 
-  /// The caller has `id` pinned. It is empty if the context is not cached, or a Clear has begun.
+  /// The caller has `id` pinned. It has no value if that is not cached, or a Clear has begun.
   Bookmark bookmark(ContextId id) {
-    const uint64_t stamp = stamp_of(id, guards_[raw(id)].version);
-    return {sets_.find(stamp), guards_[raw(id)], stamp};
+    const uint64_t era = era_;
+    const uint32_t version = guards_[raw(id)].version;
+    os::interleave();
+    return {find(stamp_of(id, version)), &guards_[raw(id)], id, version, era};
+  }
+
+  bool pin(Pass& pass, const Bookmark& mark) const {
+    pass.announce(mark.id);
+    return is_current(mark);
+  }
+
+  /// False if the context has changed since, or any has been evicted. This touches no entry.
+  bool is_current(const Bookmark& mark) const {
+    if (UNLIKELY(mark.guard->version.load(std::memory_order_acquire) != mark.version)) return false;
+    os::interleave();
+    return LIKELY(era_.load(std::memory_order_acquire) == mark.era);
   }
 
   /// Drops the entries that are out of date, or else all, except those in use.
@@ -206,6 +202,8 @@ class ContextCache {
     std::vector<uint64_t> stamps;
     stamps.reserve(victims.size());
     for (Entry* victim : victims) stamps.push_back(victim->stamp.exchange(0));
+    os::interleave();
+    ++era_;
     const std::span<Reader> readers = coherence_.readers();
     const auto is_ours = [&](const Reader& reader) { return reader.owner == process_; };
     const auto is_sibling = [&](const Reader& reader) {
@@ -250,6 +248,8 @@ class ContextCache {
 
   Guard* guards_;
   CacheSets<Entry> sets_;
+  /// Counts the attempts to evict.
+  std::atomic<uint64_t> era_{0};
 
   Coherence& coherence_;
   fabric::ProcessId process_;

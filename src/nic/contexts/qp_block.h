@@ -67,8 +67,8 @@ struct Transcribed {
   Psn late_read;
 };
 
-/// The part of a QP that changes with traffic, in its owner's memory file. Its flows follow,
-/// then the send ring, and on the least forgiving NIC a Hostility.
+/// The part of a QP that changes with traffic, in its owner's memory file. Its flows follow, and
+/// on the least forgiving NIC a Hostility. The send ring lies apart, so that blocks share pages.
 struct QpBlock {
   /// A UD QP shares these among its destinations. Any other has one.
   static constexpr uint32_t kDatagramFlows = 64;
@@ -82,19 +82,13 @@ struct QpBlock {
   static uint32_t flows_of(Transport transport) {
     return transport == Transport::kUd ? kDatagramFlows : 1;
   }
-  static uint64_t bytes_for(const RingPlace& send_queue, Transport transport,
-                            bool hostile = false) {
-    const uint64_t ordinary = sizeof(QpBlock) + flows_of(transport) * sizeof(fabric::Flow) +
-                              uint64_t{send_queue.entries} * send_queue.stride;
-    return os::align_up(ordinary, alignof(Hostility)) + (hostile ? Hostility::bytes() : 0);
-  }
-  Hostility* hostility(const RingPlace& send_queue, Transport transport) {
-    return reinterpret_cast<Hostility*>(reinterpret_cast<std::byte*>(this) +
-                                        bytes_for(send_queue, transport));
+  static uint64_t bytes_for(Transport transport, bool hostile = false) {
+    return sizeof(QpBlock) + flows_of(transport) * sizeof(fabric::Flow) +
+           (hostile ? Hostility::bytes() : 0);
   }
   fabric::Flow* flows() { return reinterpret_cast<fabric::Flow*>(this + 1); }
-  std::byte* send_ring(Transport transport) {
-    return reinterpret_cast<std::byte*>(flows() + flows_of(transport));
+  Hostility* hostility(Transport transport) {
+    return reinterpret_cast<Hostility*>(flows() + flows_of(transport));
   }
   template <class Visitor>
   void for_each_flow(Visitor visit) {

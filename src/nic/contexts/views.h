@@ -10,6 +10,13 @@
 /// Contexts as the cache holds them: with their offsets resolved in this process's address space.
 namespace verbatim::nic {
 
+inline ibv_qp_state state_of(const Guard& qp) {
+  return static_cast<ibv_qp_state>(qp.live.load(std::memory_order_acquire));
+}
+constexpr bool accepts_requests(ibv_qp_state state) {
+  return state >= IBV_QPS_RTR && state < IBV_QPS_ERR;
+}
+
 struct QpView {
   Guard* guard;
   const fabric::Liveness* liveness;
@@ -22,6 +29,7 @@ struct QpView {
   bool captured;
   /// Whether its sends and its receives complete in the same CQ.
   bool one_cq;
+  ReceiveRing::Takers takers;
   QpContext context;
   CompletionRing send_cq;
   CompletionRing receive_cq;
@@ -31,16 +39,11 @@ struct QpView {
   Hostility* hostility;
   /// Null unless it is connected to another machine.
   std::byte* wire;
-  std::array<std::shared_ptr<std::byte>, 5> mappings;
+  std::array<std::shared_ptr<std::byte>, 6> mappings;
 
   ContextId id() const { return context_of(context.number); }
-  ibv_qp_state state() const {
-    return static_cast<ibv_qp_state>(guard->live.load(std::memory_order_acquire));
-  }
-  bool accepts_requests() const {
-    const ibv_qp_state now = state();
-    return now >= IBV_QPS_RTR && now < IBV_QPS_ERR;
-  }
+  ibv_qp_state state() const { return state_of(*guard); }
+  bool accepts_requests() const { return nic::accepts_requests(state()); }
 };
 
 /// A memory region or window.

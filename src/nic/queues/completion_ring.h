@@ -83,37 +83,11 @@ class CompletionRing {
 
   /// Returns false if the ring is full. Acts as a full fence otherwise.
   bool push(Completion completion) const {
-    Header& shared = header();
-    for (uint32_t position = shared.tail_hint.load(std::memory_order_relaxed);;) {
-      os::interleave();
-      Slot& target = slot(position);
-      // Reading first would fetch the line from a polling consumer twice: shared, then exclusive.
-      __builtin_prefetch(&target, 1);
-      const Words before = {target.first.load(std::memory_order_acquire),
-                            target.second.load(std::memory_order_relaxed)};
-      const auto age = static_cast<uint8_t>(lap(position) - before[0]);
-      if (UNLIKELY(age == 0)) {
-        ++position;
-      } else if (UNLIKELY(age != 1 || !filled(position - 1))) {
-        position = shared.head;
-      } else if (uint32_t hint = shared.head_hint.load(std::memory_order_acquire);
-                 UNLIKELY(position - hint >= capacity_)) {
-        const uint32_t head = shared.head;
-        os::interleave();
-        // It must never go back: it is what exposes a position whose lap has come round again.
-        shared.head_hint.compare_exchange_strong(hint, head);
-        if (position - head == capacity_) return false;
-        if (position - head > capacity_) position = head;
-      } else {
-        if (UNLIKELY(timestamps_)) stamp(position);
-        os::interleave();
-        if (UNLIKELY(!replace(target, before, seal(completion, position)))) continue;
-        os::interleave();
-        shared.tail_hint.store(position + 1, std::memory_order_relaxed);
-        __builtin_prefetch(&slot(position + kSlotsAhead), 1);
-        return true;
-      }
-    }
+    // A copy stays in registers across atomic operations, and the first step nearly always does it.
+    const CompletionRing ring = *this;
+    uint32_t position = ring.header().tail_hint.load(std::memory_order_relaxed);
+    return LIKELY(!ring.timestamps_ && ring.step(completion, position) == Step::kPushed) ||
+           persist(pack(completion), position);
   }
 
   // The rest is for the consumer, who owns the filled places from the head on.
@@ -124,8 +98,9 @@ class CompletionRing {
   }
 
   Completion read(uint32_t position) const {
-    return unseal({slot(position).first.load(std::memory_order_relaxed),
-                   slot(position).second.load(std::memory_order_relaxed)});
+    const Slot& source = slot(position);
+    return unseal({source.first.load(std::memory_order_relaxed),
+                   source.second.load(std::memory_order_relaxed)});
   }
 
   uint64_t timestamp(uint32_t position) const {
@@ -146,12 +121,58 @@ class CompletionRing {
  private:
   /// A busy ring's lines are fetched from the consumer before they are needed.
   static constexpr uint32_t kSlotsAhead = 16;
+  static constexpr uint32_t kOldestHint = 64;
 
   using Words = std::array<uint64_t, 2>;
   struct alignas(sizeof(Words)) Slot {
     std::atomic<uint64_t> first;
     std::atomic<uint64_t> second;
   };
+
+  enum class Step : uint8_t { kPushed, kFull, kAgain };
+
+  /// One try at `position`, which is left at the place to try next.
+  Step step(Completion completion, uint32_t& position) const {
+    Header& shared = header();
+    os::interleave();
+    Slot& target = slot(position);
+    // Reading first would fetch the line from a polling consumer twice: shared, then exclusive.
+    __builtin_prefetch(&target, 1);
+    const Words before = {target.first.load(std::memory_order_acquire),
+                          target.second.load(std::memory_order_relaxed)};
+    const auto age = static_cast<uint8_t>(lap(position) - before[0]);
+    if (UNLIKELY(age != 1 || !filled(position - 1))) {
+      position = age == 0 ? position + 1 : shared.head.load();
+      return Step::kAgain;
+    }
+    if (uint32_t hint = shared.head_hint.load(std::memory_order_acquire);
+        UNLIKELY(position - hint >= capacity_)) {
+      const uint32_t head = shared.head;
+      os::interleave();
+      // It must never go back: it is what exposes a position whose lap has come round again.
+      // With room for one it spares no look at the head, and moves only so that it cannot wrap.
+      if (capacity_ > 1 || head - hint > kOldestHint)
+        shared.head_hint.compare_exchange_strong(hint, head);
+      if (position - head == capacity_) return Step::kFull;
+      if (position - head > capacity_) {
+        position = head;
+        return Step::kAgain;
+      }
+    }
+    if (timestamps_) stamp(position);
+    os::interleave();
+    if (UNLIKELY(!replace(target, before, seal(completion, position)))) return Step::kAgain;
+    os::interleave();
+    shared.tail_hint.store(position + 1, std::memory_order_relaxed);
+    __builtin_prefetch(&slot(position + kSlotsAhead), 1);
+    return Step::kPushed;
+  }
+
+  [[gnu::noinline]] bool persist(Words packed, uint32_t position) const {
+    Step outcome = Step::kAgain;
+    while (outcome == Step::kAgain) outcome = step(unpack(packed), position);
+    return outcome == Step::kPushed;
+  }
 
   Slot* slots() const { return reinterpret_cast<Slot*>(memory_ + kHeaderBytes); }
   Slot& slot(uint32_t position) const { return slots()[position & mask_]; }
@@ -167,29 +188,37 @@ class CompletionRing {
     } else if (completion.kind != Completion::kAbandoned) {
       completion.immediate = position;
     }
-    return {lap(position) | uint64_t{completion.opcode} << 8 | uint64_t{completion.slot} << 16 |
+    const Words words = pack(completion);
+    return {words[0] | lap(position), words[1]};
+  }
+
+  static Words pack(Completion completion) {
+    return {uint64_t{completion.opcode} << 8 | uint64_t{completion.slot} << 16 |
                 uint64_t{completion.queue} << 32 | uint64_t{completion.status} << 53 |
                 uint64_t{completion.flags} << 58 | uint64_t{completion.kind} << 62,
             completion.bytes | uint64_t{completion.immediate} << 32};
   }
 
+  static Completion unpack(Words words) {
+    const auto [first, second] = words;
+    return {.opcode = static_cast<uint8_t>(first >> 8),
+            .slot = static_cast<uint16_t>(first >> 16),
+            .queue = static_cast<uint32_t>(first >> 32) % (1U << 21),
+            .status = static_cast<uint8_t>((first >> 53) % 32),
+            .flags = static_cast<uint8_t>((first >> 58) % 16),
+            .kind = Completion::Kind(first >> 62),
+            .bytes = static_cast<uint32_t>(second),
+            .immediate = static_cast<uint32_t>(second >> 32)};
+  }
+
   static Completion unseal(Words words) {
     static_assert(IBV_WC_RECV_RDMA_WITH_IMM == (IBV_WC_RECV | 1));
-    const auto [first, second] = words;
-    Completion completion{.opcode = static_cast<uint8_t>(first >> 8),
-                          .slot = static_cast<uint16_t>(first >> 16),
-                          .queue = static_cast<uint32_t>(first >> 32) % (1U << 21),
-                          .status = static_cast<uint8_t>((first >> 53) % 32),
-                          .flags = static_cast<uint8_t>((first >> 58) % 16),
-                          .kind = Completion::Kind(first >> 62),
-                          .bytes = static_cast<uint32_t>(second)};
-    if (completion.kind == Completion::kSend) return completion;
+    Completion completion = unpack(words);
     if (completion.has_immediate()) {
       completion.status = IBV_WC_SUCCESS;
       completion.opcode = IBV_WC_RECV | (completion.opcode & 1);
-    }
-    if (completion.has_immediate() || completion.kind == Completion::kAbandoned) {
-      completion.immediate = second >> 32;
+    } else if (completion.kind != Completion::kAbandoned) {
+      completion.immediate = 0;
     }
     return completion;
   }
@@ -198,7 +227,7 @@ class CompletionRing {
     return reinterpret_cast<std::atomic<uint64_t>*>(slots() + mask_ + 1)[position & mask_];
   }
 
-  [[gnu::noinline]] void stamp(uint32_t position) const {
+  void stamp(uint32_t position) const {
     time_at(position).store(os::Clock::now().time_since_epoch().count(), std::memory_order_relaxed);
   }
 

@@ -13,15 +13,18 @@
 namespace verbatim::nic {
 
 /// A copy of the oldest posted receive. It counts only once ReceiveRing::claim() succeeds.
-struct Receive {
+/// Scatter entries beyond `kRoom` are left out.
+template <size_t kRoom>
+struct BasicReceive {
   uint64_t head;
   uint16_t slot;  ///< Where the owner keeps its wr_id.
   uint32_t sge_count;
-  std::array<ibv_sge, limits::kSges> sge_list;
+  std::array<ibv_sge, kRoom> sge_list;
 
   uint32_t position() const { return static_cast<uint32_t>(head); }
   std::span<const ibv_sge> sges() const { return {sge_list.data(), sge_count}; }
 };
+using Receive = BasicReceive<limits::kSges>;
 
 /// What does not fit in the completion of a datagram or an XRC receive.
 struct Origin {
@@ -45,6 +48,9 @@ class ReceiveRing {
     /// For an SRQ: raise an event, once, when fewer than this many remain.
     std::atomic<uint32_t> limit;
   };
+
+  /// An RC QP's own queue has one taker at a time: its peer, or a flush once that has left.
+  enum class Takers : bool { kMany, kOne };
 
   /// How far ahead each side fetches entries from the other.
   static constexpr uint32_t kLookAhead = 16;
@@ -77,10 +83,13 @@ class ReceiveRing {
     entry->store(std::bit_cast<uint64_t>(label), std::memory_order_release);
   }
 
-  bool posted(uint32_t position) const { return label_at(position).stamp == position + 1; }
+  bool posted(uint32_t position) const {
+    return label_of(entry_at(position)).stamp == position + 1;
+  }
 
   /// Returns false if the queue is empty.
-  bool peek(Receive& receive) const {
+  template <size_t kRoom>
+  bool peek(BasicReceive<kRoom>& receive) const {
     for (;;) {
       receive.head = header().head.load(std::memory_order_acquire);
       os::interleave();
@@ -90,13 +99,14 @@ class ReceiveRing {
   }
 
   /// Fills in the receive at `receive.position()`, if that has been posted.
-  bool read(Receive& receive) const {
-    const Label label = label_at(receive.position());
+  template <size_t kRoom>
+  bool read(BasicReceive<kRoom>& receive) const {
+    const Word* entry = entry_at(receive.position());
+    const Label label = label_of(entry);
     if (label.stamp != receive.position() + 1) return false;
     receive.slot = label.slot;
-    receive.sge_count = label.sge_count;
-    const Word* entry = entry_at(receive.position());
-    for (size_t i = 0; i < label.sge_count; ++i) {
+    receive.sge_count = std::min<uint32_t>(label.sge_count, kRoom);
+    for (size_t i = 0; i < (kRoom == 1 ? 1 : receive.sge_count); ++i) {
       receive.sge_list[i] =
           std::bit_cast<ibv_sge>(SgeWords{entry[2 * i + 2].load(std::memory_order_relaxed),
                                           entry[2 * i + 3].load(std::memory_order_relaxed)});
@@ -105,10 +115,12 @@ class ReceiveRing {
   }
 
   /// Returns false if another sender was first. Call settle() after completing the receive.
-  bool claim(const Receive& receive, QpNumber qp, Coherence& coherence, Reader& self) const {
+  template <size_t kRoom>
+  bool claim(const BasicReceive<kRoom>& receive, QpNumber qp, Coherence& coherence, Reader& self,
+             Takers takers = Takers::kMany) const {
     const uint64_t index = &self - coherence.reader_table.data();
     const uint64_t previous = receive.head >> 32;
-    if (previous != index) {
+    if (UNLIKELY(previous != index)) {
       // The head is about to stop naming the last winner, who may not have noted its win yet.
       uint64_t trying = ticket(receive.position() - 1);
       std::atomic<uint64_t>& theirs = coherence.reader_table[previous].claim.ticket;
@@ -121,8 +133,10 @@ class ReceiveRing {
     self.claim.ticket.store(ours, std::memory_order_release);
     os::interleave();
     uint64_t expected = receive.head;
+    const uint64_t next = index << 32 | (receive.position() + 1);
+    if (takers == Takers::kOne) header().head.store(next, std::memory_order_release);
     const bool won =
-        header().head.compare_exchange_strong(expected, index << 32 | (receive.position() + 1));
+        takers == Takers::kOne || header().head.compare_exchange_strong(expected, next);
     os::interleave();
     self.claim.ticket.store(won ? ours | kWon : 0, std::memory_order_release);
     return won;
@@ -157,8 +171,8 @@ class ReceiveRing {
   Word* entry_at(uint32_t position) const {
     return reinterpret_cast<Word*>(memory_ + sizeof(Header) + size_t{position & mask_} * stride_);
   }
-  Label label_at(uint32_t position) const {
-    return std::bit_cast<Label>(entry_at(position)->load(std::memory_order_acquire));
+  static Label label_of(const Word* entry) {
+    return std::bit_cast<Label>(entry->load(std::memory_order_acquire));
   }
   uint64_t ticket(uint32_t position) const {
     return (uint64_t{header().serial} << 32 | position) & ~kWon;

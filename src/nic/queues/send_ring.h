@@ -82,6 +82,10 @@ class SendRing {
     return os::align_up(sizeof(StoredRequest) + payload, alignof(StoredRequest));
   }
 
+  static uint64_t bytes_for(const RingPlace& place) {
+    return uint64_t{place.entries} * place.stride;
+  }
+
   SendRing() = default;
   SendRing(std::byte* memory, const RingPlace& place)
       : memory_(memory), entries_(place.entries), stride_(place.stride) {}

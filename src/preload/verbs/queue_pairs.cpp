@@ -38,8 +38,8 @@ int post_send(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** failed) {
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** failed) {
-  const int error = has_queues(qp) ? QueuePair::from(qp).post_receives(list) : EINVAL;
-  return driver::report_post(error, list, failed);
+  return has_queues(qp) ? QueuePair::from(qp).post_receives(list, failed)
+                        : driver::report_post(EINVAL, list, failed);
 }
 
 int set_membership(Verb verb, ibv_qp* qp, const ibv_gid* gid, uint16_t lid, bool member) {

@@ -47,8 +47,7 @@ void add_srq_operations(verbs_context& table) {
                         [=] { argument(number) = raw(find<SharedReceiveQueue>(srq).number()); });
   };
   table.context.ops.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** failed) {
-    const int error = static_cast<SharedReceiveQueue*>(srq)->post(list);
-    return driver::report_post(error, list, failed);
+    return static_cast<SharedReceiveQueue*>(srq)->post(list, failed);
   };
 }
 

@@ -1,5 +1,6 @@
 // The ibv_wr_*() way of posting: a builder for each opcode, then setters for its data.
 
+#include "driver/queues/operands.h"
 #include "preload/verbs/operations.h"
 
 namespace verbatim::preload {
