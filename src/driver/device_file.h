@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "os/fd.h"
@@ -45,8 +46,8 @@ int install(std::shared_ptr<DeviceFile> file, int flags);
 
 /// Lock-free, and safe in a signal handler. If it says no, find() would find nothing.
 bool may_have(int fd);
-/// Null for any other descriptor, and in a forked child, whose files are still its parent's.
-std::shared_ptr<DeviceFile> find(int fd);
+/// Nothing for any other descriptor. The file is null if it came by fork(): it is the parent's.
+std::optional<std::shared_ptr<DeviceFile>> find(int fd);
 
 void note_duplicate(int original, int copy);
 /// The file is destroyed with its last descriptor, once the calls on it have returned.

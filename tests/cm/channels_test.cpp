@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 
 #include <atomic>
 #include <thread>
@@ -34,6 +35,30 @@ TEST(CmChannels, AreReadableExactlyWhileEventsWait) {
   EXPECT_EQ(epoll_wait(epoll, &watch, 1, 0), 0);
   EXPECT_EQ(error_of(rdma_get_cm_event(id.events.get(), &none)), EAGAIN);
   close(epoll);
+}
+
+TEST(CmChannels, RefuseAForkedChild) {
+  const Id id;
+  const int fd = id.events.fd();
+  Peer::fork([&](const Channel& /*test*/) {
+    const auto refusal_on = [](int descriptor) { return error_of(write(descriptor, "x", 1)); };
+    ASSERT_EQ(refusal_on(fd), EACCES);
+    rdma_cm_event* event = nullptr;
+    EXPECT_EQ(error_of(rdma_get_cm_event(id.events.get(), &event)), EACCES);
+    const Id own;
+    start_resolving(own);
+    own.events.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+    EXPECT_EQ(error_of(rdma_destroy_id(id)), EACCES);
+    EXPECT_EQ(refusal_on(dup(fd)), EACCES);
+    Peer::fork([&](const Channel& /*test*/) { EXPECT_EQ(refusal_on(fd), EACCES); });
+
+    // The number is reused behind libc's back.
+    std::array<int, 2> ends{};
+    must(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()));
+    ASSERT_EQ(syscall(SYS_dup2, ends[0], fd), fd);
+    EXPECT_EQ(refusal_on(fd), 0);
+  }).wait();
+  EXPECT_FALSE(is_readable(fd));
 }
 
 TEST(CmChannels, AMigratedListenerTakesItsRequestsAlong) {

@@ -143,6 +143,19 @@ TEST(Fork, LeavesTheParentsClientsAlone) {
   EXPECT_EQ(port.receive().header().agent_id, client);
 }
 
+TEST(Fork, AChildCannotTakeWhatWaitsForItsParent) {
+  const Umad port;
+  const int client = port.add(kServesGet);
+  port.send(client, Buffer(own_address(), kGet, 9));
+  ASSERT_TRUE(is_readable(port.fd(), kPatience));
+  Peer::fork([&](const Channel& /*test*/) {
+    Buffer buffer;
+    EXPECT_EQ(umad_recv(port.fd(), &buffer.header(), &buffer.size(), 0), -EACCES);
+  }).wait();
+  ASSERT_TRUE(is_readable(port.fd()));
+  EXPECT_EQ(port.receive().header().agent_id, client);
+}
+
 int open_issm(int flags) {
   std::array<char, 256> path{};
   must(-umad_get_issm_path("vbt0", 1, path.data(), path.size()));

@@ -23,7 +23,8 @@ template <class Call>
 [[gnu::noinline]] long attempt(int fd, Call call) {
   long result = kNotOurs;
   const int error = error_number([&] {
-    if (const auto file = files::find(fd)) result = call(*file);
+    // Linux's connection manager refuses a forked child in the same way.
+    if (const auto file = files::find(fd)) result = *file ? call(**file) : -EACCES;
   });
   return error != 0 ? -error : result;
 }
@@ -56,7 +57,8 @@ long on_device_or(int fd, Call call, Hidden hidden) {
 
 /// librdmacm refuses a descriptor that is not a character device.
 int as_character_device(int result, int fd, struct stat* status) {
-  if (result == 0 && files::may_have(fd) && attempt(fd, [](DeviceFile&) { return 0; }) == 0) {
+  if (result == 0 && files::may_have(fd) &&
+      attempt(fd, [](DeviceFile&) { return 0; }) != kNotOurs) {
     status->st_mode = S_IFCHR | DEFFILEMODE;
   }
   return result;
