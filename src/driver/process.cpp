@@ -55,7 +55,7 @@ struct ProcessState {
   memory::RouteChoice routes = route_choice();
   std::optional<uint64_t> seed = seed_choice();
   pthread_key_t thread_exit{};
-  std::mutex mutex;
+  os::ForkMutex mutex;
   std::weak_ptr<Driver> driver;
   bool main_thread_left = false;
 };
@@ -85,6 +85,8 @@ void on_process_exit() {
 void start_process() {
   // Later, with more threads, this would take milliseconds.
   if (placement() != nullptr) os::accept_global_barriers();
+  // A fork in a signal handler must not be the first to need this.
+  Registry::instance();
   notice_thread_exit();
   if (is_hostile()) std::atexit(on_process_exit);
 }
@@ -113,8 +115,10 @@ std::shared_ptr<Driver> acquire_driver() {
   ProcessState& process = ProcessState::instance();
   require(process.placement.has_value(), "this program was not started by verbatim run", ENODEV);
   // Registered late, so that our handler runs before an allocator's takes its locks.
-  static const int following = pthread_atfork(
-      before_fork, [] { after_fork(false); }, [] { after_fork(true); });
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local ForkLocks held{};
+  static const int following =
+      pthread_atfork([] { held = before_fork(os::kNever); }, [] { after_fork(held, false); },
+                     [] { after_fork(held, true); });
   require(following == 0, "no memory for fork handlers", ENOMEM);
 
   const std::lock_guard lock(process.mutex);
@@ -127,16 +131,17 @@ std::shared_ptr<Driver> acquire_driver() {
   return driver;
 }
 
-void before_fork() {
-  ProcessState::instance().mutex.lock();
-  memory::SharedPages::before_fork();
-  Registry::instance().mutex().lock();
+ForkLocks before_fork(os::Time deadline) {
+  if (os::ForkMutex::this_thread_is_in_one()) deadline = os::Clock::now();
+  return {ProcessState::instance().mutex.try_lock_until(deadline),
+          memory::SharedPages::before_fork(deadline),
+          Registry::instance().mutex().try_lock_until(deadline)};
 }
 
-void after_fork(bool in_child) {
+void after_fork(ForkLocks held, bool in_child) {
   ProcessState& process = ProcessState::instance();
-  Registry::instance().mutex().unlock();
-  memory::SharedPages::after_fork(in_child);
+  if (held.objects) Registry::instance().mutex().unlock();
+  if (held.pages) memory::SharedPages::after_fork(in_child);
   if (in_child) {
     // The parent's driver is never destroyed here: its mappings and its thread are not ours.
     alignas(std::shared_ptr<Driver>) static std::array<std::byte, sizeof process.driver> leak;
@@ -148,7 +153,7 @@ void after_fork(bool in_child) {
     process.main_thread_left = false;
     notice_thread_exit();
   }
-  process.mutex.unlock();
+  if (held.process) process.mutex.unlock();
 }
 
 }  // namespace verbatim::driver

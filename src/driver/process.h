@@ -6,6 +6,7 @@
 
 #include "fabric/location.h"
 #include "fabric/session.h"
+#include "os/clock.h"
 
 /// What there is once in a program, and how it follows forks and the ends of threads.
 namespace verbatim::driver {
@@ -34,8 +35,16 @@ void notice_thread_exit();
 /// Whether the program has called ibv_fork_init(), which changes nothing but is worth reporting.
 inline constinit std::atomic<bool> fork_protected{false};
 
-/// For fork(), and for the forms of it that run no handlers by themselves.
-void before_fork();
-void after_fork(bool in_child);
+/// Which of our locks a fork holds.
+struct ForkLocks {
+  bool process;
+  bool pages;
+  bool objects;
+};
+
+/// For fork(), and for the forms of it that run no handlers by themselves. In a signal handler a
+/// lock may never come free. The fork then goes on without it, and the child must use no verbs.
+ForkLocks before_fork(os::Time deadline);
+void after_fork(ForkLocks held, bool in_child);
 
 }  // namespace verbatim::driver

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "driver/object.h"
+#include "os/fork_mutex.h"
 #include "os/function_ref.h"
 
 namespace verbatim::driver {
@@ -42,7 +43,7 @@ class Registry {
   void acknowledge(const void* handle, uint32_t events);
 
   void for_each(Kind kind, os::FunctionRef<void(Object&)> visit);
-  std::mutex& mutex() { return mutex_; }
+  os::ForkMutex& mutex() { return mutex_; }
 
  private:
   void add(const std::shared_ptr<Object>& object);
@@ -50,7 +51,7 @@ class Registry {
   std::shared_ptr<Object> remove(Object& object);
   static void dispose(std::shared_ptr<Object> object);
 
-  std::mutex mutex_;
+  os::ForkMutex mutex_;
   std::unordered_map<const void*, std::shared_ptr<Object>> by_handle_;
   std::unordered_map<nic::Subject, Object*> event_sources_;
   std::array<uint32_t, raw(Kind::kContext) + 1> counts_{};

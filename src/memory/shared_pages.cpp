@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "memory/hazards.h"
+#include "os/fork_mutex.h"
 
 namespace verbatim::memory {
 namespace {
@@ -69,7 +70,7 @@ union Global {
 
   struct {
     /// The program's allocator takes this by way of madvise(), so its holder must not allocate.
-    std::mutex tables;
+    os::ForkMutex tables;
     std::mutex agent;
     SharedPages* instance = nullptr;
     std::atomic<uint64_t> moved_begin{0};
@@ -415,12 +416,14 @@ long SharedPages::with_private_pages(Range range, os::FunctionRef<long()> call) 
   return result;
 }
 
-void SharedPages::before_fork() {
-  process.tables.lock();
+bool SharedPages::before_fork(os::Time deadline) {
+  if (!process.tables.try_lock_until(deadline)) return false;
   SharedPages* self = process.instance;
   // The request in the way may be a stopped peer's, or this thread's own under a signal handler.
-  if (self == nullptr || self->move_back(os::kAllAddresses, Force::kNo, kForkPatience)) return;
-  self->extents_.for_each([&](const Extent& extent) { self->mover_.copy_for_child(extent); });
+  if (self != nullptr && !self->move_back(os::kAllAddresses, Force::kNo, kForkPatience)) {
+    self->extents_.for_each([&](const Extent& extent) { self->mover_.copy_for_child(extent); });
+  }
+  return true;
 }
 
 void SharedPages::after_fork(bool in_child) {

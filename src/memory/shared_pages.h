@@ -40,7 +40,8 @@ class SharedPages {
   static std::mutex& lock();
   /// Runs a call that needs the program's own kind of pages in `range`, such as madvise().
   static long with_private_pages(os::Range range, os::FunctionRef<long()> call);
-  static void before_fork();
+  /// Returns false, and needs no after_fork(), if the tables are busy until the deadline.
+  static bool before_fork(os::Time deadline);
   static void after_fork(bool in_child);
 
  private:

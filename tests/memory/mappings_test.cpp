@@ -61,6 +61,28 @@ TEST(Mapping, AForkedChildGetsItsOwnCopy) {
   }
 }
 
+TEST(Mapping, ASignalHandlerCanForkInTheMiddleOfAVerb) {
+  constexpr int kForks = 50;
+  static std::atomic<int> children;
+  Peer::fork([](const Channel& test) {
+    const Device device;
+    const Pages pages(kPage);
+    signal(SIGALRM, [](int /*number*/) {
+      const pid_t child = _Fork();
+      if (child == 0) _exit(0);
+      int status = -1;
+      waitpid(child, &status, 0);
+      if (status == 0) ++children;
+    });
+    while (children < kForks) {
+      const int before = children;
+      ualarm(100 + 7 * before, 0);
+      while (children == before) own(ibv_reg_mr(device.pd, pages.data(), kPage, 0));
+    }
+    test.meet();
+  }).meet();
+}
+
 TEST(Mapping, AChildMadeWithoutLibcCannotWriteToItsParent) {
   expect_only_naive_harms(Moves::kYes, [](const Share& share) {
     const Pages pages = filled_pages(kPage);

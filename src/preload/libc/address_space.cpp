@@ -36,12 +36,14 @@ bool is_like_fork(long flags) {
   return (flags & (CLONE_VM | CLONE_FILES | CLONE_SETTLS | CLONE_VFORK)) == 0;
 }
 
-/// For the ways to fork that run no handlers.
-long with_fork_handlers(Call call) {
-  driver::before_fork();
-  const long child = call();
+/// For the ways to fork that run no handlers. A signal handler may use them whatever it has
+/// interrupted, such as a malloc() that the holder of one of our locks waits for.
+long with_fork_handlers(os::FunctionRef<long(driver::ForkLocks)> call) {
+  constexpr std::chrono::seconds kPatience{10};
+  const driver::ForkLocks held = driver::before_fork(os::Clock::now() + kPatience);
+  const long child = call(held);
   const int error = errno;
-  driver::after_fork(child == 0);
+  driver::after_fork(held, child == 0);
   errno = error;
   return child;
 }
@@ -70,8 +72,8 @@ VERBATIM_WRAPPER(void*, mremap,
 }
 
 VERBATIM_WRAPPER(pid_t, _Fork, ()) {
-  return static_cast<pid_t>(
-      with_fork_handlers([]() -> long { return Next<"_Fork", pid_t()>::function()(); }));
+  return static_cast<pid_t>(with_fork_handlers(
+      [](driver::ForkLocks) -> long { return Next<"_Fork", pid_t()>::function()(); }));
 }
 
 VERBATIM_WRAPPER(int, clone,
@@ -82,14 +84,13 @@ VERBATIM_WRAPPER(int, clone,
         function, stack, flags, data, parent_tid, tls, child_tid);
   };
   if (start == nullptr || !is_like_fork(flags)) return call(start, argument);
-  std::pair program{start, argument};
-  const auto start_child = [](void* data) {
-    const auto [function, its_argument] = *static_cast<decltype(program)*>(data);
-    driver::after_fork(true);
-    return function(its_argument);
-  };
-  return static_cast<int>(
-      with_fork_handlers([&]() -> long { return call(start_child, &program); }));
+  return static_cast<int>(with_fork_handlers([&](driver::ForkLocks held) -> long {
+    auto begin = [=] {
+      driver::after_fork(held, true);
+      return start(argument);
+    };
+    return call([](void* data) { return (*static_cast<decltype(begin)*>(data))(); }, &begin);
+  }));
 }
 
 /// Registration caches such as UCX's take over madvise() and mremap(), and then call this.
@@ -97,13 +98,14 @@ VERBATIM_WRAPPER(long, syscall, (long number, long a, long b, long c, long d, lo
   const auto call = [=] {
     return Next<"syscall", long(long, ...)>::function()(number, a, b, c, d, e, f);
   };
+  const auto fork = [=](driver::ForkLocks) { return call(); };
   const auto* address = reinterpret_cast<const void*>(a);
   switch (number) {
     case SYS_madvise: return advise(address, b, static_cast<int>(c), call);
     case SYS_mremap:
     case SYS_mbind: return with_private_pages(address, b, call);
-    case SYS_fork: return with_fork_handlers(call);
-    case SYS_clone: return is_like_fork(a) && b == 0 ? with_fork_handlers(call) : call();
+    case SYS_fork: return with_fork_handlers(fork);
+    case SYS_clone: return is_like_fork(a) && b == 0 ? with_fork_handlers(fork) : call();
     default: return call();
   }
 }
