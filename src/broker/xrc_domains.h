@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -15,6 +16,13 @@ class XrcDomains {
 
   uint32_t open(fabric::HostId host, fabric::ProcessId process, const fabric::OpenDomain& request,
                 os::Fd file) {
+    // Whoever has seen a process die may ask before we have read of its death.
+    if (const auto found = domains_.find({host, request.file}); found != domains_.end()) {
+      const auto lives = [&](fabric::ProcessId user) {
+        return memory_.processes[user].liveness.alive();
+      };
+      if (std::ranges::none_of(found->second.users, lives)) domains_.erase(found);
+    }
     const bool exists = domains_.contains({host, request.file});
     require(exists || request.create, "the file has no XRC domain", EAGAIN);
     require(!exists || !request.exclusive, "the XRC domain exists");

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_verbs_program(cm_tests ${sources})
+target_include_directories(cm_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cm_tests PRIVATE rdmacm)
 
 foreach(link ib roce)

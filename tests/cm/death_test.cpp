@@ -1,6 +1,15 @@
 // A peer is killed at each step of a connection. Timeouts would take longer than a test waits.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+#include <future>
+
 #include "cm/ids.h"
+#include "failure/holdings.h"
+#include "support/xrc.h"
 
 namespace verbatim::test::death {
 
@@ -73,6 +82,52 @@ TEST(CmDeath, OfAStoppedListenerRejectsAndFreesItsPorts) {
   EXPECT_EQ(stream.events.expect(RDMA_CM_EVENT_REJECTED).status, 28);
   EXPECT_EQ(datagram.events.expect(RDMA_CM_EVENT_UNREACHABLE).status, 2);
   Id::listening({"0.0.0.0", 7010});
+}
+
+/// Has the broker find a request first, and after it the news of the holder's death.
+int ask_ahead_of_the_death_of(Peer& holder, const std::function<int()>& ask) {
+  const pid_t broker = find_broker();
+  const auto shows = [](pid_t task, const char* file, const std::string& text) {
+    return eventually([&] { return lines_of(proc_of(task) / file).at(0).find(text) != text.npos; });
+  };
+  kill(broker, SIGSTOP);
+  EXPECT_TRUE(shows(broker, "stat", ") T"));
+  std::promise<pid_t> asker;
+  std::future<int> answer = std::async(std::launch::async, [&] {
+    asker.set_value(gettid());
+    return ask();
+  });
+  EXPECT_TRUE(shows(asker.get_future().get(), "syscall", std::to_string(SYS_recvmsg) + " 0x"));
+  holder.kill();
+  kill(broker, SIGCONT);
+  return answer.get();
+}
+
+TEST(CmDeath, FreesAPortAtOnce) {
+  Peer peer = Peer::spawn([](const Channel& test) {
+    const Id listener = Id::listening({"0.0.0.0", 7011});
+    await_the_end(test);
+  });
+  peer.meet();
+  const Id heir;
+  const auto bind = [&] { return error_of(rdma_bind_addr(heir, Ip("0.0.0.0", 7011).get())); };
+  EXPECT_NE(bind(), 0);
+  EXPECT_EQ(ask_ahead_of_the_death_of(peer, bind), 0);
+}
+
+TEST(CmDeath, FreesAnXrcDomainAtOnce) {
+  const int file = memfd_create("xrc domain", 0);
+  Peer peer = Peer::fork([&](const Channel& test) {
+    const Device device;
+    const auto domain = own(open_xrcd(device.context, file, O_CREAT));
+    await_the_end(test);
+  });
+  peer.meet();
+  const Device device;
+  const auto create = [&] { return refusal(open_xrcd(device.context, file, O_CREAT | O_EXCL)); };
+  EXPECT_EQ(create(), EINVAL);
+  EXPECT_EQ(ask_ahead_of_the_death_of(peer, create), 0);
+  close(file);
 }
 
 TEST(CmDeath, OfAClientRejectsBeforeOrAfterTheAccept) {

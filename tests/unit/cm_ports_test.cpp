@@ -40,7 +40,8 @@ class CmPortTable : public testing::Test {
   }
   static bool only(const Address& address) { return address.family == Family::kIpv4; }
 
-  CmPorts ports_;
+  std::set<ProcessId> dead_;
+  CmPorts ports_{[this](ProcessId process) { return !dead_.contains(process); }};
   uint32_t last_handle_ = 0;
 };
 
@@ -55,6 +56,16 @@ TEST_F(CmPortTable, ConflictsAreAsOnLinuxAndWithinOneHost) {
   ports_.release_all(on(0).process);
   EXPECT_EQ(bind(0, ipv4(0)), 80);
   EXPECT_EQ(bind(1, ipv4(1)), -EADDRNOTAVAIL);
+}
+
+TEST_F(CmPortTable, ADeadHolderGivesWayBeforeItsLineHasClosed) {
+  listen(0, ipv4(0));
+  const Member heir{ProcessId{7}, HostId{0}};
+  const fabric::BindPort request{1, {cm::PortSpace::kTcp, ipv4(0), false, true}};
+  EXPECT_THROW(ports_.bind(heir, request), Error);
+  dead_.insert(on(0).process);
+  EXPECT_EQ(ports_.bind(heir, request), 80);
+  EXPECT_EQ(host_for(ipv4(1)), -1);
 }
 
 TEST_F(CmPortTable, AReusedAddressCannotBeListenedOn) {

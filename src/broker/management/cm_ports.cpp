@@ -1,5 +1,7 @@
 #include "broker/management/cm_ports.h"
 
+#include <set>
+
 namespace verbatim::broker {
 
 using fabric::HostId;
@@ -83,12 +85,20 @@ uint16_t CmPorts::free_port(cm::PortSpace space, std::optional<HostId> host) {
   return 0;
 }
 
-void CmPorts::check_free(HostId host, const cm::Binding& binding, const Holder* except) const {
+void CmPorts::check_free(HostId host, const cm::Binding& binding, const Holder* except) {
+  std::set<fabric::ProcessId> dead;
   for (auto [held, end] = holders_.equal_range({binding.service(), host}); held != end; ++held) {
-    if (&held->second == except || held->second.use == Use::kSource) continue;
-    const int error = binding.conflict_with(held->second.binding);
-    require(error == 0, "another id on this host has the port", error);
+    const Holder& holder = held->second;
+    if (&holder == except || holder.use == Use::kSource) continue;
+    const int error = binding.conflict_with(holder.binding);
+    if (error == 0) continue;
+    // Whoever has seen a process die may ask for its port before we have read of its death.
+    require(!is_alive_(holder.member.process), "another id on this host has the port", error);
+    dead.insert(holder.member.process);
   }
+  // An asker that has died too keeps `except` until its line closes.
+  if (except != nullptr) dead.erase(except->member.process);
+  for (const fabric::ProcessId process : dead) release_all(process);
 }
 
 }  // namespace verbatim::broker

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "broker/member.h"
@@ -9,6 +10,10 @@ namespace verbatim::broker {
 /// The addresses and ports that connection managers hold, and which of them are listened on.
 class CmPorts {
  public:
+  using IsAlive = std::function<bool(fabric::ProcessId)>;
+
+  explicit CmPorts(IsAlive is_alive) : is_alive_(std::move(is_alive)) {}
+
   /// Returns the port, which it chooses if the request has none.
   uint16_t bind(const Member& member, const fabric::BindPort& request);
   fabric::LeasePorts::Ports lease(const Member& member, const fabric::LeasePorts& request);
@@ -38,8 +43,9 @@ class CmPorts {
   void add(uint32_t handle, const Holder& holder);
   /// One that nobody has on that host, or on any. Zero if there is none.
   uint16_t free_port(cm::PortSpace space, std::optional<fabric::HostId> host);
-  void check_free(fabric::HostId host, const cm::Binding& binding, const Holder* except) const;
+  void check_free(fabric::HostId host, const cm::Binding& binding, const Holder* except);
 
+  IsAlive is_alive_;
   Holders holders_;
   std::map<std::pair<fabric::ProcessId, uint32_t>, Holders::iterator> handles_;
   uint16_t next_ephemeral_ = 0;

@@ -47,7 +47,7 @@ class CmSorter : MadExchange::Sorter {
   nic::HostMemory& memory_;
   const fabric::Subnet& subnet_;
   const fabric::Processes& processes_;
-  CmPorts ports_;
+  CmPorts ports_{[this](fabric::ProcessId id) { return memory_.processes[id].liveness.alive(); }};
   CmMemberships memberships_{exchange_, subnet_};
   CmLedger ledger_;
   std::deque<Early> early_;
