@@ -14,7 +14,7 @@ Gid group_gid(LinkLayer link, PortSpace space, PKey partition, const Address& gr
   // RFC 4391's mapping. Outside IPoIB's own port space, Linux changes the signature.
   const bool ipv4 = group.ip.is_ipv4();
   Gid gid = ipv4 ? Gid::with_prefix(0, Guid{group.ip.ipv4() & 0x0fff'ffff}) : group.ip;
-  const uint16_t pkey = raw(partition) | 0x8000;
+  const uint16_t pkey = raw(partition) | kFullMember;
   const Octets<6> head{0xff,
                        0x12,
                        uint8_t(ipv4 ? 0x40 : 0x60),

@@ -3,6 +3,7 @@
 #include "broker/management/cm_ledger.h"
 #include "broker/management/cm_memberships.h"
 #include "broker/management/cm_ports.h"
+#include "broker/management/cm_saboteur.h"
 #include "broker/management/mad_exchange.h"
 #include "nic/contexts/host_memory.h"
 
@@ -24,20 +25,11 @@ class CmSorter : MadExchange::Sorter {
     os::Time deadline;
   };
 
-  /// A request that a fault rule leaves unanswered, however often it is repeated.
-  struct Ignored {
-    cm::PeerEnd from;
-    TransactionId transaction;
-    bool hurried;
-  };
-
   bool sort(const subnet::Arrival& arrival, fabric::ProcessId sender) override;
   void line_closed(const Member& member) override;
 
   bool deliver(fabric::ProcessId process, const subnet::Arrival& arrival);
   bool find_listener(const subnet::Arrival& request);
-  bool is_sabotaged(const subnet::Arrival& request, fabric::ProcessId listener);
-  void hurry(const subnet::Arrival& request);
   void hold(const subnet::Arrival& request);
   void forget_early(const cm::PeerEnd& sender);
   void refuse_overdue();
@@ -50,8 +42,8 @@ class CmSorter : MadExchange::Sorter {
   CmPorts ports_{[this](fabric::ProcessId id) { return memory_.processes[id].liveness.alive(); }};
   CmMemberships memberships_{exchange_, subnet_};
   CmLedger ledger_;
+  CmSaboteur saboteur_{exchange_, memory_};
   std::deque<Early> early_;
-  std::deque<Ignored> ignored_;
   EventLoop::Timer grace_timer_;
 };
 

@@ -1,5 +1,6 @@
 #include "broker/management/mad_registry.h"
 
+#include "ib/smp.h"
 #include "mad/protocol/rmpp.h"
 
 namespace verbatim::broker {
@@ -94,7 +95,6 @@ bool MadRegistry::sort(const subnet::Arrival& arrival, fabric::ProcessId /*sende
 
 void MadRegistry::answer_unsupported(const subnet::Arrival& request) {
   constexpr uint16_t kUnsupportedMethodOrAttribute = 0x000c;
-  constexpr uint16_t kReturning = 0x8000;
   MadPacket answer = request.packet;
   MadHeader& header = answer.mad.header;
   if (mad::is_rmpp(answer.mad)) {
@@ -104,7 +104,7 @@ void MadRegistry::answer_unsupported(const subnet::Arrival& request) {
   }
   header.method = MadMethod::kGetResponse;
   header.status = kUnsupportedMethodOrAttribute |
-                  (header.mad_class == MadClass::kDirectedSubnet ? kReturning : 0);
+                  (header.mad_class == MadClass::kDirectedSubnet ? Smp::kReturning : 0);
   exchange_.send(request.host, answer);
 }
 

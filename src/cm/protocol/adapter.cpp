@@ -11,7 +11,6 @@ constexpr uint32_t kFlowLabelBits = 0xfffff;
 }  // namespace
 
 std::optional<uint16_t> Adapter::index_of(PKey partition) const {
-  constexpr uint16_t kFullMember = 0x8000;
   const auto base = static_cast<uint16_t>(raw(partition) & ~kFullMember);
   if (base == 0) return std::nullopt;
   for (const PKey wanted : {PKey(base | kFullMember), PKey{base}}) {

@@ -13,7 +13,6 @@ constexpr uint8_t kServiceTimeout = 24;
 constexpr uint8_t kCmRetries = 15;
 constexpr uint8_t kLongestTimeWait = 21;
 constexpr uint8_t kMostRetries = 7;
-constexpr uint8_t kFailoverUnsupported = 1;
 
 /// A peer does not get to keep us waiting for hours.
 os::Duration wait_of(uint8_t exponent) { return ack_timeout(std::min(exponent, kServiceTimeout)); }
