@@ -13,7 +13,6 @@ class InhabitedHost {
   InhabitedHost(fabric::Subnet& subnet, fabric::HostId id, std::filesystem::path root,
                 DescriptorStore& descriptors);
 
-  const std::filesystem::path& root() const { return sysfs_.root(); }
   std::string folder() const { return sysfs_.root().filename(); }
   void add(fabric::ProcessId process) { processes_.insert(process); }
   void remove(fabric::ProcessId process) { processes_.erase(process); }

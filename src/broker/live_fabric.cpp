@@ -77,8 +77,7 @@ void LiveFabric::serve(const fabric::Attach& request, Member& member, Exchange& 
 
 void LiveFabric::serve(const fabric::Join& request, Member& member, Exchange& exchange) {
   keeper_.serve(request, member, exchange);
-  wire_.add_user(exchange.reply.host, keeper_.hosts().at(exchange.reply.host).root(),
-                 exchange.received);
+  wire_.add_user(exchange.reply.host, keeper_.root_of(exchange.reply.host), exchange.received);
   faults_.note_new_host();
 }
 

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -23,11 +24,18 @@ Users::Marker marker_of(const fabric::Location& location) {
              std::string_view variable) { return variable.starts_with(start); };
 }
 
+os::FileId socket_file_at(const fabric::Location& location) {
+  struct stat status {};
+  stat(location.socket().c_str(), &status);
+  return {status.st_dev, status.st_ino};
+}
+
 class Server {
  public:
   Server(const fabric::Location& location, os::Fd listener)
       : location_(location),
         listener_(std::move(listener)),
+        socket_file_(socket_file_at(location)),
         arrivals_(loop_, listener_.get(), EPOLLIN | EPOLLET, [this] { accept_all(); }),
         users_(loop_, marker_of(location), [this] { idle_check_.set_after(kLinger); }),
         idle_check_(loop_, [this] { end_if_idle(); }) {
@@ -108,10 +116,12 @@ class Server {
     end_if_abandoned();
   }
 
-  /// Once its socket has been removed, nobody could ever bring it down.
+  /// Its socket has been removed, and the name may be another fabric's by now.
+  bool is_abandoned() const { return socket_file_at(location_) != socket_file_; }
+
+  /// Nobody could ever bring it down.
   void end_if_abandoned() {
-    std::error_code ignored;
-    if (!std::filesystem::exists(location_.socket(), ignored)) return loop_.stop();
+    if (is_abandoned()) return loop_.stop();
     abandonment_check_.set_after(std::chrono::seconds(2));
   }
 
@@ -145,13 +155,15 @@ class Server {
 
   void end() {
     fabric_.reset();
-    std::filesystem::remove_all(location_.folder);
+    if (!is_abandoned()) std::filesystem::remove_all(location_.folder);
     loop_.stop();
   }
 
   fabric::Location location_;
   EventLoop loop_;
   os::Fd listener_;
+  /// The listener keeps its inode from being used again.
+  os::FileId socket_file_;
   EventLoop::Watch arrivals_;
   Users users_;
   EventLoop::Timer idle_check_;

@@ -125,6 +125,25 @@ def test_a_killed_broker_is_replaced(sandbox, fabric, with_survivor):
     assert list(sandbox.runtime.iterdir()) == []
 
 
+@pytest.mark.parametrize("kept", [False, True])
+def test_an_abandoned_broker_ends_and_spares_its_successor(sandbox, fabric, kept):
+    if kept:
+        sandbox.verbatim("fabric", "up", "default")
+    holder = fabric.hold()
+    old, = sandbox.brokers()
+    os.kill(old, signal.SIGSTOP)
+    try:
+        sandbox.run("rm", "-r", sandbox.runtime)
+        sandbox.verbatim("fabric", "up", "default")
+        fabric.run("true")
+    finally:
+        os.kill(old, signal.SIGCONT)
+    holder.finish()
+    wait_until(lambda: old not in sandbox.brokers(), "the old broker ends")
+    assert "State: Active" in fabric.run("ibstat").stdout
+    sandbox.verbatim("fabric", "down", "default")
+
+
 def test_concurrent_starts_make_one_fabric(sandbox, fabric):
     starts = [fabric.host(f"h{i}").start("sh", "-c", "ibv_devinfo; cat") for i in range(16)]
     for start in starts:

@@ -10,6 +10,7 @@ namespace verbatim::broker {
 SubnetKeeper::SubnetKeeper(EventLoop& loop, fabric::Location location, nic::HostMemory& memory,
                            MadExchange& exchange, DescriptorStore& descriptors)
     : location_(std::move(location)),
+      folder_(os::open_file(location_.folder, O_PATH | O_DIRECTORY)),
       memory_(memory),
       subnet_(memory.subnet),
       descriptors_(descriptors),
@@ -92,7 +93,8 @@ void SubnetKeeper::serve(const fabric::Join& request, Member& /*member*/, Exchan
   if (!hosts_.contains(host)) {
     const std::string folder = grows_ ? name : "host-" + std::to_string(raw(host));
     level = request.atomics.value_or(request.new_host_atomics);
-    hosts_.try_emplace(host, subnet_, host, location_.root_of(folder), descriptors_);
+    const fabric::Location held{"/proc/self/fd/" + std::to_string(folder_.get())};
+    hosts_.try_emplace(host, subnet_, host, held.root_of(folder), descriptors_);
     folders_[folder] = host;
   }
   if (request.atomics.value_or(level) != level) {

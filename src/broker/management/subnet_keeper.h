@@ -34,6 +34,8 @@ class SubnetKeeper {
   fabric::HostId find_host(const std::string& name);
   /// The host whose files are in this folder.
   fabric::HostId host_in(const std::string& folder) const;
+  /// That folder, as the host's programs know it.
+  std::string root_of(fabric::HostId id) const { return location_.root_of(hosts_.at(id).folder()); }
   std::map<fabric::HostId, InhabitedHost>& hosts() { return hosts_; }
   void add(const Member& member) { hosts_.at(member.host).add(member.process); }
   void remove(const Member& member);
@@ -51,6 +53,8 @@ class SubnetKeeper {
   void refresh_all();
 
   fabric::Location location_;
+  /// Hosts' files are reached through this: once it is removed, its name may be another fabric's.
+  os::Fd folder_;
   nic::HostMemory& memory_;
   fabric::Subnet& subnet_;
   DescriptorStore& descriptors_;
