@@ -77,7 +77,7 @@ TEST(Mapping, ASignalHandlerCanForkInTheMiddleOfAVerb) {
     while (children < kForks) {
       const int before = children;
       ualarm(100 + 7 * before, 0);
-      while (children == before) own(ibv_reg_mr(device.pd, pages.data(), kPage, 0));
+      while (children == before) must(ibv_dereg_mr(ibv_reg_mr(device.pd, pages.data(), kPage, 0)));
     }
     test.meet();
   }).meet();

@@ -1,7 +1,5 @@
 #include "broker/management/cm_ports.h"
 
-#include <set>
-
 namespace verbatim::broker {
 
 using fabric::HostId;
@@ -62,7 +60,10 @@ std::optional<Member> CmPorts::listener_for(const cm::Target& target, HostId fir
     const auto end = holders_.upper_bound({target.service, highest});
     for (auto held = holders_.lower_bound({target.service, lowest}); held != end; ++held) {
       const Holder& holder = held->second;
-      if (holder.use == Use::kListening && holder.binding.accepts(target)) return holder.member;
+      if (holder.use == Use::kListening && holder.binding.accepts(target) &&
+          is_alive_(holder.member.process)) {
+        return holder.member;
+      }
     }
     return std::nullopt;
   };
@@ -85,20 +86,14 @@ uint16_t CmPorts::free_port(cm::PortSpace space, std::optional<HostId> host) {
   return 0;
 }
 
-void CmPorts::check_free(HostId host, const cm::Binding& binding, const Holder* except) {
-  std::set<fabric::ProcessId> dead;
+void CmPorts::check_free(HostId host, const cm::Binding& binding, const Holder* except) const {
   for (auto [held, end] = holders_.equal_range({binding.service(), host}); held != end; ++held) {
     const Holder& holder = held->second;
     if (&holder == except || holder.use == Use::kSource) continue;
     const int error = binding.conflict_with(holder.binding);
-    if (error == 0) continue;
-    // Whoever has seen a process die may ask for its port before we have read of its death.
-    require(!is_alive_(holder.member.process), "another id on this host has the port", error);
-    dead.insert(holder.member.process);
+    require(error == 0 || !is_alive_(holder.member.process), "another id on this host has the port",
+            error);
   }
-  // An asker that has died too keeps `except` until its line closes.
-  if (except != nullptr) dead.erase(except->member.process);
-  for (const fabric::ProcessId process : dead) release_all(process);
 }
 
 }  // namespace verbatim::broker

@@ -12,6 +12,7 @@ class CmPorts {
  public:
   using IsAlive = std::function<bool(fabric::ProcessId)>;
 
+  /// Whoever has seen a process die may ask for its ports before release_all() has been called.
   explicit CmPorts(IsAlive is_alive) : is_alive_(std::move(is_alive)) {}
 
   /// Returns the port, which it chooses if the request has none.
@@ -43,7 +44,7 @@ class CmPorts {
   void add(uint32_t handle, const Holder& holder);
   /// One that nobody has on that host, or on any. Zero if there is none.
   uint16_t free_port(cm::PortSpace space, std::optional<fabric::HostId> host);
-  void check_free(fabric::HostId host, const cm::Binding& binding, const Holder* except);
+  void check_free(fabric::HostId host, const cm::Binding& binding, const Holder* except) const;
 
   IsAlive is_alive_;
   Holders holders_;
