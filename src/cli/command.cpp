@@ -10,10 +10,15 @@ std::string fault_in_name(const std::string& name) {
   return fabric::is_plain_name(name) ? "" : fabric::kPlainNameRule;
 }
 
+std::string fault_in_path(const std::string& path) {
+  return path.empty() ? "the name is empty" : "";
+}
+
 std::string default_fabric() {
   const char* root = std::getenv(fabric::kHostVariable);
-  const std::string name =
-      root != nullptr ? std::filesystem::path(root).parent_path().filename() : "";
+  const std::filesystem::path folder =
+      root != nullptr ? fabric::Placement::from_root(root).fabric.folder : "";
+  const std::string name = folder.filename();
   return fabric::is_plain_name(name) ? name : "default";
 }
 

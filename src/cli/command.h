@@ -31,6 +31,7 @@ struct CommandLine {
 
 /// The cause, or nothing for a good name.
 std::string fault_in_name(const std::string& name);
+std::string fault_in_path(const std::string& path);
 /// The fabric of the run that this command is inside, or else "default".
 std::string default_fabric();
 

@@ -1,42 +1,8 @@
 #include "cm/addresses.h"
 
-#include <ifaddrs.h>
-#include <pthread.h>
-
-#include <memory>
-
-#include "cm/socket_address.h"
 #include "subnet/carry.h"
 
 namespace verbatim::cm {
-namespace {
-
-bool is_loopback(const Gid& ip) {
-  return ip.is_ipv4() ? ip.ipv4() >> 24 == IN_LOOPBACKNET
-                      : ip == Addresses::loopback(Family::kIpv6);
-}
-
-std::vector<Gid> interface_addresses() {
-  ifaddrs* list = nullptr;
-  int cancellation = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  getifaddrs(&list);
-  pthread_setcancelstate(cancellation, nullptr);
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  std::vector<Gid> addresses;
-  for (; list != nullptr; list = list->ifa_next) {
-    const sockaddr* address = list->ifa_addr;
-    if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
-      continue;
-    }
-    const size_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    addresses.push_back(
-        SocketAddress::read({reinterpret_cast<const std::byte*>(address), size}).ip);
-  }
-  return addresses;
-}
-
-}  // namespace
 
 Gid Addresses::loopback(Family family) {
   return family == Family::kIpv4 ? Gid::from_ipv4(INADDR_LOOPBACK) : Gid::with_prefix(0, Guid{1});
@@ -44,10 +10,10 @@ Gid Addresses::loopback(Family family) {
 
 bool Addresses::is_this_machine(const Gid& ip) {
   const auto is_listed = [&] {
-    return std::find(interfaces_.begin(), interfaces_.end(), ip) != interfaces_.end();
+    return std::ranges::count(interfaces_, ip.bytes, &os::InterfaceAddress::ip) != 0;
   };
   if (is_loopback(ip) || is_listed()) return true;
-  interfaces_ = interface_addresses();
+  if (auto fresh = os::interface_addresses()) interfaces_ = std::move(*fresh);
   return is_listed();
 }
 
@@ -67,8 +33,7 @@ fabric::HostId Addresses::host_for(const Address& destination) {
     return host;
   }
   // Another fabric may listen on any other address of this machine.
-  if (subnet_.is_elsewhere(self_, destination.ip) &&
-      (!is_loopback(destination.ip) || is_loopback(subnet_[self_].wire.at.address))) {
+  if (subnet_.is_elsewhere(self_, destination.ip) && !is_private(destination)) {
     return subnet::kOtherMachine;
   }
   return is_this_machine(destination.ip) ? self_ : fabric::kNoHost;

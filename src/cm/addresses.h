@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cm/names.h"
+#include "os/interfaces.h"
 
 namespace verbatim::cm {
 
@@ -29,7 +30,7 @@ class Addresses {
 
   const fabric::Subnet& subnet_;
   fabric::HostId self_;
-  std::vector<Gid> interfaces_;
+  std::vector<os::InterfaceAddress> interfaces_;
 };
 
 }  // namespace verbatim::cm

@@ -22,6 +22,10 @@ inline fabric::ProcessId process_of(const fabric::Processes& processes, Communic
   return processes.table[raw(id) / kIdsPerProcess].id;
 }
 
+inline bool is_loopback(const Gid& ip) {
+  return ip.is_ipv4() ? ip.ipv4() >> 24 == IN_LOOPBACKNET : ip == Gid::with_prefix(0, Guid{1});
+}
+
 /// The host that has this IPv4 address or GID, or kNoHost.
 inline fabric::HostId host_with(const fabric::Subnet& subnet, const Gid& ip) {
   return ip.is_ipv4() ? subnet::host_with_ipv4(subnet, ip.ipv4()) : subnet.host_with(ip);

@@ -2,14 +2,13 @@
 
 #include <filesystem>
 
+#include "cli/child/preloading.h"
 #include "os/error.h"
 
 namespace verbatim::cli {
 
 std::vector<std::string> observed(char** command, const fabric::Location& location) {
-  const std::filesystem::path prefix =
-      std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
-  const std::string launcher = prefix / "libexec/verbatim/observe";
+  const std::string launcher = installation_prefix() / "libexec/verbatim/observe";
   if (!std::filesystem::exists(launcher)) {
     fail(ENOENT, launcher + " is missing; install Valgrind and build Verbatim again");
   }

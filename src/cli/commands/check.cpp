@@ -112,7 +112,7 @@ void add_check_command(CommandLine& line) {
              {{"text", Format::kText}, {"json", Format::kJson}, {"sarif", Format::kSarif}},
              "Of the report; the default is text");
   command.add_option("--output", options->output, "For the report, instead of standard error")
-      ->check([](const std::string& path) { return path.empty() ? "the name is empty" : ""; })
+      ->check(fault_in_path)
       ->type_name("FILE");
   command.add_option("--suppress", options->suppression_files, "Findings to leave out")
       ->allow_extra_args(false)

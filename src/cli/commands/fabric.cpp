@@ -68,7 +68,7 @@ void add_up(CommandLine& line, CLI::App& parent, const std::shared_ptr<FabricOpt
   up.add_option("--topology", options->topology,
                 "What ibnetdiscover printed, or - for standard input; without it, hosts appear as "
                 "they are named")
-      ->check([](const std::string& path) { return path.empty() ? "the name is empty" : ""; })
+      ->check(fault_in_path)
       ->type_name("FILE");
   add_choice(up, "--sm", options->external_manager, {{"builtin", false}, {"external", true}},
              "With external, no port is active until a manager such as opensm has run");

@@ -91,12 +91,9 @@ class Profiling final : public Watcher {
 };
 
 void add_profile_options(CLI::App& command, ProfileOptions& options) {
-  const auto is_named = [](const std::string& path) {
-    return path.empty() ? "the name is empty" : "";
-  };
   command.add_option("-o,--output", options.folder, "For the trace and the reports")
       ->required()
-      ->check(is_named)
+      ->check(fault_in_path)
       ->type_name("DIR");
   command
       .add_option("--nic", options.nic,
@@ -113,7 +110,7 @@ void add_profile_options(CLI::App& command, ProfileOptions& options) {
               {"host", model::replay::Adapters::kPerHost}},
              "Who has a modelled NIC to itself; by default a host if there are several");
   command.add_option("--replay", options.saved_trace, "A saved trace, in place of a command")
-      ->check(is_named)
+      ->check(fault_in_path)
       ->type_name("FILE");
   command.add_flag("--verbs-only", options.verbs_only,
                    "Leave out the CPU's accesses: far faster, but blind to cache lines");

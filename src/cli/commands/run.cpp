@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "cli/child/executable.h"
 #include "cli/child/preloading.h"
 #include "cli/child/supervise.h"
 #include "cli/services/launch.h"

@@ -1,13 +1,14 @@
 #include "cli/session/listen.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <net/if.h>
 
 #include <thread>
 
 #include "cli/command.h"
+#include "cm/names.h"
 #include "link/wire/socket.h"
+#include "os/interfaces.h"
 
 namespace verbatim::cli {
 namespace {
@@ -21,25 +22,19 @@ std::optional<Gid> parse_address(const std::string& text) {
 }
 
 /// Loopback has its whole network, and any other interface only the addresses that it lists.
-bool has_address(const ifaddrs& entry, const Gid& wanted) {
-  const auto* address = reinterpret_cast<const link::wire::UdpAddress*>(entry.ifa_addr);
-  if (address == nullptr || (!address->is_ipv4() && address->ipv6.sin6_family != AF_INET6)) {
-    return false;
-  }
+bool has_address(const os::InterfaceAddress& entry, const Gid& wanted) {
   constexpr uint32_t kLoopbackBroadcast = 0x7fff'ffff;
-  return address->ip() == wanted ||
-         ((entry.ifa_flags & IFF_LOOPBACK) != 0 && wanted.is_ipv4() &&
-          wanted.ipv4() >> 24 == IN_LOOPBACKNET && wanted.ipv4() != kLoopbackBroadcast);
+  return entry.ip == wanted.bytes ||
+         (entry.on_loopback && wanted.is_ipv4() && cm::is_loopback(wanted) &&
+          wanted.ipv4() != kLoopbackBroadcast);
 }
 
 std::optional<fabric::Interface> interface_with(const Gid& address) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) fail_to(errno, "list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  for (; list != nullptr; list = list->ifa_next) {
-    if (!has_address(*list, address)) continue;
-    fabric::Interface found{if_nametoindex(list->ifa_name), {}};
-    // An address may have a label of its own, such as "eth0:1".
+  const auto entries = os::interface_addresses();
+  if (!entries) fail_to(errno, "list the network interfaces");
+  for (const os::InterfaceAddress& entry : *entries) {
+    if (!has_address(entry, address)) continue;
+    fabric::Interface found{if_nametoindex(entry.label.c_str()), {}};
     if_indextoname(found.index, found.name.data());
     return found;
   }

@@ -34,9 +34,7 @@ void SessionOptions::add_to(CLI::App& command) {
   command.add_flag("--require-traffic", require_traffic, "Fail if no message crossed the device");
   command.add_flag("--log", log, "Explain refused verbs, errors and drops on standard error");
   const auto add_file = [&](const char* name, std::string& file, const char* help) {
-    command.add_option(name, file, help)
-        ->check([](const std::string& path) { return path.empty() ? "the name is empty" : ""; })
-        ->type_name("FILE");
+    command.add_option(name, file, help)->check(fault_in_path)->type_name("FILE");
   };
   add_file("--log-file", log_file, "The same, at the end of a file");
   add_file("--capture", capture_file,
