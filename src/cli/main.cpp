@@ -10,7 +10,7 @@
 #include "cli/commands/sim.h"
 #include "cli/commands/status.h"
 #include "cli/services/analysis.h"
-#include "cli/services/launch.h"
+#include "cli/services/brokers.h"
 #include "cli/services/recording.h"
 
 namespace verbatim::cli {

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "fabric/protocol.h"
+#include "failure/holdings.h"
 #include "failure/rounds.h"
 #include "support/footprint.h"
 
@@ -51,6 +52,15 @@ TEST_F(OtherBuild, IsRefusedWithTheCause) {
   EXPECT_NE(errors[0].find("incompatible build"), std::string::npos) << errors[0];
   EXPECT_EQ(pair.a.run(Work::write(pair.a.memory.sge(0, 8), pair.b.memory.remote())),
             IBV_WC_SUCCESS);
+}
+
+TEST_F(OtherBuild, HasItsFabricBroughtDown) {
+  const std::string name = folder.filename();
+  const std::string ours = PRODUCT_FOLDER "/bin/verbatim fabric ";
+  ASSERT_EQ(run((folder / "bin/verbatim").string() + " fabric up " + name), 0);
+  EXPECT_EQ(run(ours + "down " + name), 0);
+  EXPECT_FALSE(fs::exists(fs::path(own_fabric().parent()) / name));
+  EXPECT_EQ(run(ours + "up " + name + " && " + ours + "down " + name), 0);
 }
 
 TEST_F(OtherBuild, CannotOpenTheDevice) {

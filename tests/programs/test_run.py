@@ -88,6 +88,23 @@ def test_the_broker_holds_no_pipe_open(sandbox, fabric):
         assert pipe.read() == b""  # It is None while a writer is left.
 
 
+def test_the_broker_may_use_every_core(sandbox, fabric):
+    allowed = os.sched_getaffinity(0)
+    first = sandbox.start("taskset", "-c", min(allowed), *fabric.command("sh", "-c", "nproc; cat"))
+    first.wait_for_output("1\n")
+    assert os.sched_getaffinity(*sandbox.brokers()) >= allowed
+
+
+def test_the_broker_finds_its_libraries_as_the_command_did(sandbox, installation):
+    system = re.search(r"libm\.so\.6 => (\S+)", sandbox.run("ldd", installation.command).stdout)
+    sandbox.run("sh", "-c", f"mkdir bin own && ln -s {installation.folder}/lib . && "
+                f"ln -s {system[1]} own/libM.so.6 && cp {installation.command} bin")
+    copy = sandbox.home / "bin/verbatim"
+    copy.write_bytes(copy.read_bytes().replace(b"libm.so.6", b"libM.so.6"))
+    result = sandbox.run(copy, "run", "ibv_devices", env={"LD_LIBRARY_PATH": "own"})
+    assert "vbt0" in result.stdout
+
+
 @pytest.mark.parametrize("separator", [["--"], []])
 def test_leaves_arguments_untouched(sandbox, separator):
     arguments = ["--help", "", "two words", "--", "--fabric", "x", "-h", "run", "[a,b]", "\udcff"]

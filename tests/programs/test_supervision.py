@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness.process import status_field
+from harness.process import status_field, wait_until
 
 PYTHON = "/usr/bin/python3"
 
@@ -104,3 +104,42 @@ def test_a_job_stops_and_continues_as_one(sandbox, supervised):
 def test_a_terminals_interrupt_comes_once(sandbox, supervised):
     command = supervised.command(PYTHON, "-c", COUNT_INTERRUPTS)
     assert sandbox.run(PYTHON, "-c", TERMINAL, *command).stdout == "1\n"
+
+
+ADOPTER = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+REAP_ALL = """
+import os, sys
+print(open("/proc/thread-self/children").read().split(), flush=True)
+os.system("(exit 5) & exec true")
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+sys.exit(3)
+"""
+
+AS_INIT = ["unshare", "--map-current-user", "--pid", "--kill-child", "--mount-proc"]
+
+
+@pytest.mark.parametrize("role", [AS_INIT, [PYTHON, "-c", ADOPTER]], ids=["init", "subreaper"])
+def test_a_command_that_adopts_orphans_gets_only_its_own(sandbox, fabric, role):
+    run = sandbox.start(*role, *fabric.command(PYTHON, "-c", REAP_ALL))
+    run.wait_for_output("]")
+    assert run.so_far().stdout.startswith("[]")
+    result = run.finish(check=False)
+    assert (result.status, result.stdout) == (3, "[]\n5\n")
+
+
+def test_it_can_be_interrupted_once_the_command_has_ended(sandbox, supervised):
+    sandbox.fabric().hold()
+    broker, = sandbox.brokers()
+    run = supervised.start("sh", "-c", f"echo $$; kill -STOP {broker}")
+    try:
+        run.wait_for_output("\n")
+        run.wait_for(lambda: not os.path.exists(f"/proc/{int(run.so_far().stdout)}"), "it ends")
+        wait_until(lambda: run.signal(signal.SIGTERM) or run.so_far().status, "it is interrupted")
+    finally:
+        os.kill(broker, signal.SIGCONT)
+    assert run.so_far().status == -signal.SIGTERM

@@ -1,5 +1,6 @@
 #include "cli/child/supervise.h"
 
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -50,14 +51,37 @@ pid_t start_child(char** command, const sigset_t& blocked) {
   // Ignoring this signal would lose the child's status.
   const sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
   const pid_t parent = getpid();
+  int is_subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
   const pid_t child = fork();
   if (child < 0) fail_to(errno, "start the command");
   if (child > 0) return child;
 
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // In our place it would have adopted its orphans.
+  if (is_subreaper != 0 || parent == 1) prctl(PR_SET_CHILD_SUBREAPER, 1);
   signal(SIGCHLD, on_child);
   sigprocmask(SIG_SETMASK, &inherited, nullptr);
   _exit(getppid() == parent ? become(command) : kOwnFailure);
+}
+
+/// What follows the command may take long, and can be interrupted. But a signal that was meant for
+/// the command may still be on its way: timeout(1), for one, sends two.
+void allow_interrupts_soon() {
+  const auto take_them = [](void* /*unused*/) -> void* {
+    constexpr timespec kGrace{0, 250'000'000};
+    constexpr timespec kNoWait{};
+    sigset_t interrupts{};
+    for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP}) {
+      sigaddset(&interrupts, number);
+    }
+    nanosleep(&kGrace, nullptr);
+    while (sigtimedwait(&interrupts, nullptr, &kNoWait) > 0) continue;
+    pthread_sigmask(SIG_UNBLOCK, &interrupts, nullptr);
+    for (;;) pause();
+  };
+  pthread_t thread{};
+  if (pthread_create(&thread, nullptr, take_them, nullptr) == 0) pthread_detach(thread);
 }
 
 }  // namespace
@@ -94,8 +118,14 @@ Ending supervise(char** command, const std::function<void()>& meanwhile) {
     const int number = sigtimedwait(&all, &signal, meanwhile ? &kTick : nullptr);
     if (number > 0 && is_only_ours(signal, child)) kill(child, number);
     if (stops_job(number) || number == SIGCONT) stop_signal = number == SIGCONT ? 0 : number;
-    for (int status = 0; waitpid(child, &status, WNOHANG | WUNTRACED | WCONTINUED) > 0;) {
-      if (WIFEXITED(status) || WIFSIGNALED(status)) return Ending(status);
+    // The others are orphans that we have adopted.
+    for (int status = 0, pid = 0;
+         (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+      if (pid != child) continue;
+      if (WIFEXITED(status) || WIFSIGNALED(status)) {
+        allow_interrupts_soon();
+        return Ending(status);
+      }
       child_stopped = WIFSTOPPED(status);
     }
     if (meanwhile) meanwhile();

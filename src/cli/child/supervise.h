@@ -25,7 +25,8 @@ class Ending {
 ///
 /// Signals are passed on, and the child dies if we are killed. It takes over every descriptor that
 /// is not close-on-exec; of those we keep only standard error, so that pipes end when it closes
-/// them. Signals stay blocked on return. `meanwhile` is called about a hundred times a second.
+/// them. `meanwhile` is called about a hundred times a second. A moment after this returns, the
+/// signals that interrupt a job act on this process again. The rest stay blocked.
 Ending supervise(char** command, const std::function<void()>& meanwhile = {});
 
 }  // namespace verbatim::cli

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/commands/fault.h"
-#include "cli/services/launch.h"
+#include "cli/services/brokers.h"
 #include "cli/session/fault_client.h"
 #include "subnet/topology.h"
 
@@ -49,10 +49,15 @@ int bring_up(const FabricOptions& options) {
 
 int bring_down(const FabricOptions& options) {
   fabric::Connection broker = connect_to_running(options.name);
-  for (const RuleStatus& status : FaultClient(broker).list()) {
-    if (status.rule.session == fabric::SessionId{}) report_if_unfired(status);
+  try {
+    for (const RuleStatus& status : FaultClient(broker).list()) {
+      if (status.rule.session == fabric::SessionId{}) report_if_unfired(status);
+    }
+    broker.ask(fabric::EndFabric{});
+  } catch (const Error& error) {
+    if (error.code() != EPROTO) throw;
+    kill_foreign_broker(broker, locate_fabric(options.name));
   }
-  broker.ask(fabric::EndFabric{});
   return EXIT_SUCCESS;
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cli/services/launch.h"
+#include "cli/services/brokers.h"
 #include "cli/session/fault_client.h"
 #include "cli/session/rule_sources.h"
 

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <csignal>
 #include <filesystem>
 
 #include "cli/child/observe.h"
@@ -29,16 +28,6 @@ struct ProfileOptions {
   std::string saved_trace;
 };
 
-/// A long replay may be interrupted, but not by a signal that was meant for the command.
-void allow_interrupts() {
-  sigset_t interrupts{};
-  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP}) {
-    signal(number, signal(number, SIG_IGN));
-    sigaddset(&interrupts, number);
-  }
-  sigprocmask(SIG_UNBLOCK, &interrupts, nullptr);
-}
-
 class Profiling final : public Watcher {
  public:
   /// Whatever can be found wrong is found before the command runs.
@@ -63,7 +52,6 @@ class Profiling final : public Watcher {
 
   std::optional<int> finish() override {
     recording_->finish();
-    allow_interrupts();
     trace_.emplace(folder_ / "trace");
     report(stderr);
     return std::nullopt;

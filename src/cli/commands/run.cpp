@@ -5,7 +5,7 @@
 #include "cli/child/executable.h"
 #include "cli/child/preloading.h"
 #include "cli/child/supervise.h"
-#include "cli/services/launch.h"
+#include "cli/services/brokers.h"
 #include "cli/session/session.h"
 #include "fabric/connection.h"
 #include "memory/route_choice.h"
@@ -96,7 +96,10 @@ int run(const RunOptions& options, char** command, Watcher* watcher) {
   warn_unless_preloadable(command[0]);
   setenv(fabric::kHostVariable, location.root_of(joined.folder.data()).c_str(), 1);
   setenv(memory::kRouteVariable, options.memory.c_str(), 1);
-  if (!options.session.need_session() && watcher == nullptr) return become(command);
+  if (!options.session.need_session() && watcher == nullptr) {
+    // PID 1 adopts the broker, and the command must not find a child that it never made.
+    return getpid() == 1 ? supervise(command).pass_on() : become(command);
+  }
 
   Session session(broker, joined.host, options.session);
   std::vector<std::string> words;

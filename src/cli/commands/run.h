@@ -39,7 +39,8 @@ char** find_command(const CommandLine& line, const CLI::App& command);
 int run(const RunOptions& options, char** command, Watcher* watcher = nullptr);
 
 /// `verbatim run`: joins a fabric and becomes the command, so signals, streams and the exit status
-/// need no passing on. Only an option that has something to report makes it stay as the parent.
+/// need no passing on. It stays as the parent only for an option that has something to report,
+/// or as PID 1.
 void add_run_command(CommandLine& line);
 
 }  // namespace verbatim::cli

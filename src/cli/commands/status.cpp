@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "cli/services/launch.h"
+#include "cli/services/brokers.h"
 #include "os/unix_socket.h"
 #include "report/status.h"
 

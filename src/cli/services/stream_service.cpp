@@ -17,13 +17,7 @@ using namespace std::chrono_literals;
 
 os::Fd connect_or_start_service(const char* service, const fabric::Location& location) {
   const std::string path = location.folder + "/.stream";
-  const os::Fd nobody_else_starts = broker::lock_brokers(location);
-  if (os::Fd socket = os::connect_to(path)) return socket;
-  std::filesystem::remove(path);
-  const os::Fd listener = os::listen_at(path);
-  os::Fd socket = os::connect_to(path);
-  start_service(service, location, listener);
-  return socket;
+  return reach_service(service, location, path, [&] { std::filesystem::remove(path); });
 }
 
 }  // namespace

@@ -54,14 +54,7 @@ Capture::Capture(fabric::Connection& broker, nic::HostMemory& memory, fabric::Ho
 Capture::~Capture() {
   shutdown(socket_.get(), SHUT_RD);
   const uint64_t lost = slot_->lost;
-  if (collector_.wait_for(kPatience) == std::future_status::timeout) {
-    // Supervising has left them blocked, and this wait has no end of its own.
-    sigset_t none{};
-    sigset_t before{};
-    pthread_sigmask(SIG_SETMASK, &none, &before);
-    collector_.wait();
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  }
+  collector_.wait();
   if (error_ != 0) {
     const std::string lack =
         unwritten_ != 0 ? "; it lacks the last " + std::to_string(unwritten_) + " packets" : "";
