@@ -12,6 +12,7 @@ namespace verbatim::cli {
 
 /// The exit statuses that are ours rather than the command's, as env(1) has them.
 inline constexpr int kUsageError = 2;
+/// As ThreadSanitizer has it.
 inline constexpr int kErrorsFound = 66;
 /// The command succeeded, but something that an option required did not happen.
 inline constexpr int kRequirementUnmet = 99;

@@ -67,6 +67,28 @@ def test_bad_files_are_refused_before_the_command_runs(check, sandbox):
         assert (result.status, result.stdout) == (2, "") and cause in result.stderr, str(result)
 
 
+@pytest.mark.parametrize("rival, words, status", [
+    ("run", ["check", "--output", "trace", "--", "./typo"], 127),
+    ("run", ["check", "--output", "absent", "--", "./typo"], 127),
+    ("run", ["check", "--output", "trace", "--link", "roce", "--", "true"], 125),
+    ("profile --verbs-only -o other", ["check", "--output", "trace", "--", "true"], 125),
+    ("check", ["profile", "-o", ".", "--", "true"], 125),
+])
+def test_a_run_that_is_refused_leaves_files_as_they_were(sandbox, rival, words, status):
+    sandbox.run("sh", "-c", "echo earlier | tee trace packets")
+    sandbox.start(sandbox.installation.command, *rival.split(), "--", "sh", "-c",
+                  "echo started; read _").wait_for_output("started")
+    result = sandbox.verbatim(words[0], "--capture", "packets", *words[1:], check=False)
+    assert result.status == status and not (sandbox.home / "absent").exists()
+    assert {(sandbox.home / name).read_text() for name in ("trace", "packets")} == {"earlier\n"}
+
+
+def test_a_report_replaces_a_longer_one(check, sandbox):
+    sandbox.run("sh", "-c", "seq 10000 >report")
+    check("--format", "json", "--output", "report", "--", "true")
+    assert json.loads((sandbox.home / "report").read_text())
+
+
 def test_a_report_that_cannot_be_written_fails(check):
     result = check("--format", "json", "--output", "/dev/full", "--", "true")
     assert result.status == 125 and "No space left" in result.stderr

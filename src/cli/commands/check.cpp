@@ -9,6 +9,7 @@
 
 #include "cli/child/observe.h"
 #include "cli/commands/run.h"
+#include "cli/output_file.h"
 #include "cli/services/analysis.h"
 #include "nic/hostility.h"
 #include "report/formats.h"
@@ -17,7 +18,6 @@
 namespace verbatim::cli {
 namespace {
 
-/// As ThreadSanitizer has it.
 constexpr uint64_t kDefaultSeed = 1;
 
 enum class Format : uint8_t { kText, kJson, kSarif };
@@ -45,13 +45,9 @@ class Checker final : public Watcher {
   explicit Checker(const CheckOptions& options)
       : format_(options.format.value_or(Format::kText)),
         seed_(options.run.session.sources.seed.value_or(kDefaultSeed)),
-        output_name_(options.output),
         report_([this](const check::CodeAddress& code) { return symbols_.frames_at(code); },
                 read_suppressions(options.suppression_files)) {
-    if (output_name_.empty()) return;
-    output_ =
-        os::Fd(open(output_name_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, DEFFILEMODE));
-    if (!output_) fail_to(errno, "write " + output_name_);
+    if (!options.output.empty()) output_.emplace(options.output, DEFFILEMODE, "write");
   }
 
   std::vector<std::string> start(const fabric::Location& location, char** command) override {
@@ -61,6 +57,7 @@ class Checker final : public Watcher {
       const report::Entry* entry = report_.add(finding);
       if (entry != nullptr && format_ == Format::kText) write(as_text(*entry));
     });
+    if (output_) output_->begin();
     return words;
   }
 
@@ -74,7 +71,7 @@ class Checker final : public Watcher {
     if (output_) fmt::print(stderr, "{}", text_summary(report_));
     if (!complete) fmt::print(stderr, "verbatim: events were lost, so the check is incomplete\n");
     if (write_error_ != 0 && output_) {
-      fmt::print(stderr, "verbatim: write {}: {}\n", output_name_, std::strerror(write_error_));
+      fmt::print(stderr, "verbatim: write {}: {}\n", output_->path(), std::strerror(write_error_));
     }
     if (report_.count(check::Severity::kError) > 0) return kErrorsFound;
     return complete && (write_error_ == 0 || !output_) ? std::optional<int>() : kOwnFailure;
@@ -83,19 +80,13 @@ class Checker final : public Watcher {
  private:
   /// A failure is kept for later, so that the command runs on.
   void write(std::string_view text) {
-    while (!text.empty() && write_error_ == 0) {
-      const long written = os::sys_retry(SYS_write, output_ ? output_.get() : STDERR_FILENO,
-                                         text.data(), text.size());
-      if (written < 0) write_error_ = static_cast<int>(-written);
-      text.remove_prefix(std::max(written, 0L));
-    }
+    if (write_error_ == 0) write_error_ = write_all(output_ ? output_->fd() : STDERR_FILENO, text);
   }
 
   Format format_;
   uint64_t seed_;
   std::string folder_ = std::filesystem::current_path();
-  std::string output_name_;
-  os::Fd output_;
+  std::optional<OutputFile> output_;
   int write_error_ = 0;
   report::Symbols symbols_;
   report::Report report_;

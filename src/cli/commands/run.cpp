@@ -86,7 +86,7 @@ char** find_command(const CommandLine& line, const CLI::App& command) {
 }
 
 int run(const RunOptions& options, char** command, Watcher* watcher) {
-  // This fails with the cause, before an earlier capture or profile has been replaced.
+  // This fails with the cause, before an earlier report, capture or profile has been replaced.
   if (find_program(command[0]).empty()) return become(command);
   const std::string library = find_library();
   const fabric::Location location = locate_fabric(options.fabric);
@@ -110,6 +110,7 @@ int run(const RunOptions& options, char** command, Watcher* watcher) {
     watched.push_back(nullptr);
     command = watched.data();
   }
+  session.begin();
   std::function<void()> follow;
   if (options.session.logs() || watcher != nullptr) {
     follow = [&] {

@@ -74,8 +74,10 @@ void add_recorder_command(CommandLine& line) {
 
 Recording::Recording(const fabric::Location& location, const std::string& path,
                      const std::string& command)
-    : file_(begin_trace(path, command)),
-      client_(kRecorderCommand, trace::Detail::kPosts, location, file_.get()) {}
+    : client_(kRecorderCommand, trace::Detail::kPosts, location),
+      file_(begin_trace(path, command)) {
+  client_.pass(file_);
+}
 
 void Recording::finish() {
   std::vector<recording::Stack> stacks;

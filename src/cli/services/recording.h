@@ -18,8 +18,9 @@ class Recording {
   void finish();
 
  private:
-  os::Fd file_;
+  /// First, so that a refusal leaves an earlier trace alone.
   StreamClient client_;
+  os::Fd file_;
 };
 
 }  // namespace verbatim::cli

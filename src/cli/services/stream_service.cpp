@@ -68,12 +68,13 @@ void StreamService::wait(os::Duration pause) {
   accept_all();
 }
 
-/// A command sends the detail that it needs, has ours back, and shuts its end when it is over.
+/// A command greets us and has our detail back. If that suits it, it may greet us again with a
+/// file. It shuts its end when it is over.
 void StreamService::hear(Client& client) {
   drain();
   std::byte greeting{};
   if (os::Fd passed; os::receive_message(client.socket, {&greeting, 1}, passed) > 0) {
-    if (trace::Detail(greeting) == detail_) begin(client.run, std::move(passed));
+    if (passed) begin(client.run, std::move(passed));
     client.unsent.push_back({raw(detail_)});
   } else {
     conclude(client.run);
@@ -107,16 +108,20 @@ bool StreamService::end_if_alone() {
 }
 
 StreamClient::StreamClient(const char* service, trace::Detail detail,
-                           const fabric::Location& location, int passed)
-    : socket_(connect_or_start_service(service, location)) {
-  trace::Detail answer{};
-  if (!os::send_message(socket_, std::as_bytes(std::span(&detail, 1)), passed) ||
-      os::sys_retry(SYS_read, socket_.get(), &answer, sizeof answer) != sizeof answer) {
-    fail(EIO, std::string("the ") + service + " could not start");
-  }
-  require(answer == detail,
-          "a fabric cannot be checked and profiled at once; choose another --fabric", EBUSY);
+                           const fabric::Location& location)
+    : service_(service), detail_(detail), socket_(connect_or_start_service(service, location)) {
+  greet(-1);
   setenv(trace::kRunVariable, std::to_string(getpid()).c_str(), 1);
+}
+
+void StreamClient::greet(int passed) const {
+  trace::Detail answer{};
+  if (!os::send_message(socket_, std::as_bytes(std::span(&detail_, 1)), passed) ||
+      os::sys_retry(SYS_read, socket_.get(), &answer, sizeof answer) != sizeof answer) {
+    fail(EIO, std::string("the ") + service_ + " could not start");
+  }
+  require(answer == detail_,
+          "a fabric cannot be checked and profiled at once; choose another --fabric", EBUSY);
 }
 
 void StreamClient::receive(int flags, Deliver deliver) const {

@@ -65,8 +65,9 @@ class StreamClient {
 
   /// Starts the service if need be. Once this returns, programs that open the device write to the
   /// stream, and those that this process starts are known as its own.
-  StreamClient(const char* service, trace::Detail detail, const fabric::Location& location,
-               int passed = -1);
+  StreamClient(const char* service, trace::Detail detail, const fabric::Location& location);
+
+  void pass(const os::Fd& file) const { greet(file.get()); }
 
   /// Delivers the messages that have come.
   void follow(Deliver deliver) const;
@@ -74,8 +75,11 @@ class StreamClient {
   void finish(Deliver deliver) const;
 
  private:
+  void greet(int passed) const;
   void receive(int flags, Deliver deliver) const;
 
+  const char* service_;
+  trace::Detail detail_;
   os::Fd socket_;
 };
 

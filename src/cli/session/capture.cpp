@@ -14,12 +14,10 @@
 namespace verbatim::cli {
 namespace {
 
-/// The collector may have been stopped, or be writing to a pipe that nobody empties.
-constexpr std::chrono::seconds kPatience{2};
-
 /// Returns the end that is read, and the end that all senders share.
 std::pair<os::Fd, os::Fd> make_capture_sockets() {
-  constexpr timeval kSendersPatience{kPatience.count(), 0};
+  // The collector may have been stopped, or be writing to a pipe that nobody empties.
+  constexpr timeval kSendersPatience{2, 0};
   constexpr int kQueueBytes = 16 << 20;
   std::array<int, 2> ends{};
   checked(os::sys(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()),
@@ -33,39 +31,42 @@ std::pair<os::Fd, os::Fd> make_capture_sockets() {
 
 Capture::Capture(fabric::Connection& broker, nic::HostMemory& memory, fabric::HostId host,
                  std::string path)
-    : path_(std::move(path)),
+    : host_name_(memory.subnet.short_name(host)),
       link_(memory.subnet.link),
       // It will hold keys and payloads.
-      file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
-  if (!file_) fail_to(errno, "create " + path_);
+      file_(std::move(path), S_IRUSR | S_IWUSR, "create") {
   auto [ours, theirs] = make_capture_sockets();
   socket_ = std::move(ours);
   slot_ = &memory.captures.slots.at(broker.ask(fabric::OpenCapture{}, theirs.get()).reply.capture);
+}
+
+void Capture::begin() {
+  file_.begin();
   // The thread takes no signal, so a closed pipe or a limit on file sizes is only an error to it.
   const os::SignalsBlocked inherited;
-  collector_ =
-      std::async(std::launch::async, [this, name = std::string(memory.subnet.short_name(host))] {
-        append(report::pcapng_header(link_, name));
-        collect();
-        append(report::pcapng_statistics(slot_->lost));
-      });
+  collector_ = std::async(std::launch::async, [this] {
+    append(report::pcapng_header(link_, host_name_));
+    collect();
+    append(report::pcapng_statistics(slot_->lost));
+  });
 }
 
 Capture::~Capture() {
+  if (!collector_.valid()) return;
   shutdown(socket_.get(), SHUT_RD);
   const uint64_t lost = slot_->lost;
   collector_.wait();
   if (error_ != 0) {
     const std::string lack =
         unwritten_ != 0 ? "; it lacks the last " + std::to_string(unwritten_) + " packets" : "";
-    std::fprintf(stderr, "verbatim: --capture: cannot write %s: %s%s\n", path_.c_str(),
+    std::fprintf(stderr, "verbatim: --capture: cannot write %s: %s%s\n", file_.path().c_str(),
                  std::strerror(error_), lack.c_str());
   }
   if (lost != 0) {
     std::fprintf(stderr,
                  "verbatim: --capture: %s lacks %" PRIu64
                  " packets, which could not be handed over in time\n",
-                 path_.c_str(), lost);
+                 file_.path().c_str(), lost);
   }
 }
 
@@ -105,15 +106,9 @@ bool Capture::repeats_sent_mad(fabric::Sighting::Kind kind, std::span<const std:
 
 /// After an error the file ends with its last whole block.
 bool Capture::append(const std::string& block) {
-  for (std::string_view left = block; !left.empty() && error_ == 0;) {
-    const long written = os::sys_retry(SYS_write, file_.get(), left.data(), left.size());
-    if (written >= 0) {
-      left.remove_prefix(written);
-    } else {
-      error_ = static_cast<int>(-written);
-      os::sys(SYS_ftruncate, file_.get(), whole_bytes_);
-    }
-  }
+  if (error_ != 0) return false;
+  error_ = write_all(file_.fd(), block);
+  if (error_ != 0) os::sys(SYS_ftruncate, file_.fd(), whole_bytes_);
   whole_bytes_ += std::ssize(block);
   return error_ == 0;
 }

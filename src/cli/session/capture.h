@@ -3,6 +3,7 @@
 #include <deque>
 #include <future>
 
+#include "cli/output_file.h"
 #include "fabric/connection.h"
 #include "nic/contexts/host_memory.h"
 
@@ -19,14 +20,17 @@ class Capture {
   /// Takes what has been sent so far, ends the file, and says what it lacks.
   ~Capture();
 
+  /// Replaces what the file held.
+  void begin();
+
  private:
   void collect();
   bool repeats_sent_mad(fabric::Sighting::Kind kind, std::span<const std::byte> packet);
   bool append(const std::string& block);
 
-  std::string path_;
+  std::string host_name_;
   LinkLayer link_;
-  os::Fd file_;
+  OutputFile file_;
   os::Fd socket_;
   const fabric::Captures::Slot* slot_;
   off_t whole_bytes_ = 0;

@@ -80,6 +80,10 @@ void Session::write(const std::string& line) const {
   os::sys_retry(SYS_write, log_file_ ? log_file_.get() : STDERR_FILENO, whole.data(), whole.size());
 }
 
+void Session::begin() {
+  if (capture_) capture_->begin();
+}
+
 void Session::follow() {
   if (log_) log_->follow();
 }

@@ -32,6 +32,8 @@ class Session {
  public:
   Session(fabric::Connection& broker, fabric::HostId host, const SessionOptions& options);
 
+  /// Call this once nothing can refuse the run.
+  void begin();
   /// Writes the lines that the log has gained.
   void follow();
   /// Whether a message has left or reached one of the run's QPs. If not, it says so.
