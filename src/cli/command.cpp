@@ -1,8 +1,11 @@
 #include "cli/command.h"
 
+#include <fmt/format.h>
+
 #include <filesystem>
 
 #include "fabric/location.h"
+#include "model/nic/nic_file.h"
 
 namespace verbatim::cli {
 
@@ -29,9 +32,22 @@ CLI::App& add_on_fabric(CLI::App& parent, const std::string& name, const std::st
   return command;
 }
 
+CLI::Validator suggesting(const std::vector<std::string_view>& words) {
+  return CLI::Validator(fmt::format("{{{}}}", fmt::join(words, ",")));
+}
+
 void add_link_option(CLI::App& command, std::optional<LinkLayer>& link) {
   add_choice(command, "--link", link, {{"ib", LinkLayer::kInfiniBand}, {"roce", LinkLayer::kRoce}},
              "The fabric's link layer; a new fabric's default is ib");
+}
+
+void add_nic_option(CLI::App& command, std::string& nic) {
+  std::vector<std::string_view> values = model::built_in_nics();
+  values.emplace_back("FILE");
+  command.add_option("--nic", nic, "A built-in NIC, or a NIC file")
+      ->check(suggesting(values))
+      ->type_name("NIC")
+      ->capture_default_str();
 }
 
 }  // namespace verbatim::cli

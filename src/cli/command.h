@@ -50,6 +50,10 @@ void add_choice(CLI::App& command, const std::string& name, std::optional<Value>
 CLI::App& add_on_fabric(CLI::App& parent, const std::string& name, const std::string& help,
                         std::string& fabric);
 
+/// Shows an option's values in the help and to the shell's completion, but checks nothing.
+CLI::Validator suggesting(const std::vector<std::string_view>& words);
+
 void add_link_option(CLI::App& command, std::optional<LinkLayer>& link);
+void add_nic_option(CLI::App& command, std::string& nic);
 
 }  // namespace verbatim::cli

@@ -110,6 +110,9 @@ def test_completes_every_command_and_option(installation):
     ("run --link = ib -- ibv_devi", "ibv_devices ibv_devinfo"),
     ("run ibv_devic", "ibv_devices"),
     ("status --fabric ", "mine"),
+    ("sim --op ", "compare-swap fetch-add read send write"),
+    ("sim --nic cx3", "cx3"),
+    ("profile --nic ri", "ring.net"),
     ("fabric up x --topology ri", "ring.net"),
 ])
 def test_completes_values(installation, tmp_path, line, expected):

@@ -83,11 +83,7 @@ void add_profile_options(CLI::App& command, ProfileOptions& options) {
       ->required()
       ->check(fault_in_path)
       ->type_name("DIR");
-  command
-      .add_option("--nic", options.nic,
-                  fmt::format("{}, or a NIC file", fmt::join(model::built_in_nics(), ", ")))
-      ->type_name("NAME")
-      ->capture_default_str();
+  add_nic_option(command, options.nic);
   std::map<std::string, model::host::Processor> processors;
   for (const auto& one : model::host::kProcessors) processors.emplace(one.name, one);
   add_choice(command, "--cpu", options.processor, processors,

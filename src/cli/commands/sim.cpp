@@ -80,8 +80,9 @@ void add_workload_options(CLI::App& command, SimOptions& options) {
       command.add_flag_callback("--" + parameter.name, keep, parameter.help);
     } else {
       const std::string value = parameter.get();
-      add_setting(command, options, parameter.name, parameter.help)
-          ->type_name(std::isdigit(value[0]) != 0 ? "N" : "WORD")
+      CLI::Option* option = add_setting(command, options, parameter.name, parameter.help);
+      if (!parameter.words.empty()) option->check(suggesting(parameter.words));
+      option->type_name(std::isdigit(value[0]) != 0 ? "N" : "WORD")
           ->default_str(value != "0" ? value : "");
     }
   }
@@ -93,15 +94,14 @@ void add_sim_command(CommandLine& line) {
   const auto options = std::make_shared<SimOptions>();
   CLI::App& command =
       *line.app.add_subcommand("sim", "Model a hardware NIC's rate on a described workload");
-  command
-      .add_option("--nic", options->nic,
-                  fmt::format("{}, or a NIC file", fmt::join(model::built_in_nics(), ", ")))
-      ->type_name("NIC")
-      ->capture_default_str();
+  add_nic_option(command, options->nic);
   add_workload_options(command, *options);
   add_setting(command, *options, "cache", "Misses are blocking, non-blocking or gccache")
+      ->check(suggesting({"blocking", "non-blocking", "gccache"}))
       ->type_name("WORD");
-  add_setting(command, *options, "clear", "The Clear protocol is held or plain")->type_name("WORD");
+  add_setting(command, *options, "clear", "The Clear protocol is held or plain")
+      ->check(suggesting({"held", "plain"}))
+      ->type_name("WORD");
   command.add_option("--set", options->sets, "Change a key of the NIC, as in qpc.ways=16")
       ->type_name("NAME=VALUE");
   command

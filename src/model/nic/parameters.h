@@ -16,6 +16,8 @@ struct Parameter {
   std::function<void(std::string_view)> set;
   std::function<std::string()> get;
   bool is_flag = false;
+  /// Its values, if they are words.
+  std::vector<std::string_view> words;
 };
 
 /// A whole number, which may end in K, M, G or T for a power of 1024.
@@ -54,6 +56,7 @@ class Parameters : public std::vector<Parameter> {
                  value = Enum(rules::read_choice(word, "known", choices));
                },
                [=, &value] { return name_in(choices, uint64_t(value)); }});
+    for (const rules::Choice& choice : choices) back().words.push_back(choice.name);
   }
 
  private:
