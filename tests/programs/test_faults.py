@@ -117,6 +117,14 @@ def test_a_connection_times_out(sandbox, fabric):
     assert "RDMA_CM_EVENT_UNREACHABLE, error -110" in result.stderr
 
 
+def test_a_packet_rule_says_that_it_needs_a_wire(sandbox):
+    hint = "'drop-packet' acts only on a host with --listen"
+    assert hint in with_rules(sandbox, "drop-packet").run("true").stderr
+    listening = with_rules(sandbox, "drop-packet",
+                           options=["--fabric", "wire", "--listen", "127.213.7.1"])
+    assert hint not in listening.run("true").stderr
+
+
 def test_a_rule_that_never_fired_is_reported(sandbox):
     rules = ["fail verb=open_device nth=9", "fail verb=reg_mr"]
     result = with_rules(sandbox, *rules).run("ibv_devinfo")

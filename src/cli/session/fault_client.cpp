@@ -4,6 +4,22 @@
 #include <cstdio>
 
 namespace verbatim::cli {
+namespace {
+
+/// It is no error, since a host that listens may yet appear.
+void warn_if_off_the_wire(const fabric::FaultRule& rule, const fabric::Subnet& subnet) {
+  if (!rule.selects_packets()) return;
+  for (uint32_t index = 0; index < subnet.host_count; ++index) {
+    const auto host = static_cast<fabric::HostId>(index);
+    if (rule.applies_to_port(host) && subnet[host].wire.listens) return;
+  }
+  std::fprintf(stderr,
+               "verbatim: fault rule '%s' acts only on a host with --listen, and applies to none "
+               "so far\n",
+               rule.text.data());
+}
+
+}  // namespace
 
 FaultClient::FaultClient(fabric::Connection& broker)
     : broker_(broker),
@@ -21,6 +37,9 @@ std::vector<fabric::RuleId> FaultClient::add(const std::vector<fabric::FaultRule
       for (const fabric::RuleId id : ids) remove(id);
       fail(error.code(), std::string("fault rule '") + rule.text.data() + "': " + error.what());
     }
+  }
+  for (const RuleStatus& status : list()) {
+    if (std::ranges::count(ids, status.id) != 0) warn_if_off_the_wire(status.rule, memory().subnet);
   }
   os::wait_until(os::Clock::now() + kPatience, [&] { return !memory().faults.spreading; });
   return ids;
