@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness.tcp import LOOPBACK, free_port, wait_for_listener
+from harness.wire import loopback_address
 
 
 def with_rules(sandbox, *rules, options=()):
@@ -121,7 +122,7 @@ def test_a_packet_rule_says_that_it_needs_a_wire(sandbox):
     hint = "'drop-packet' acts only on a host with --listen"
     assert hint in with_rules(sandbox, "drop-packet").run("true").stderr
     listening = with_rules(sandbox, "drop-packet",
-                           options=["--fabric", "wire", "--listen", "127.213.7.1"])
+                           options=["--fabric", "wire", "--listen", loopback_address()])
     assert hint not in listening.run("true").stderr
 
 
