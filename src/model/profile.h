@@ -108,7 +108,7 @@ struct Profile {
     Site site;
     Site suffers;
     /// How many times as fast the trace ran with the change.
-    double gain;
+    double gain = 1;
     /// Whether that shows only once the advice before it has been followed, and is on top of it.
     bool after_others;
   };

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "os/likely.h"
+
 /// Numbers and text as a trace file has them. A number takes seven bits a byte, the lowest first.
 namespace verbatim::recording {
 
@@ -27,6 +29,11 @@ class Cursor {
   bool at_end() const { return rest_.empty(); }
 
   uint64_t number() {
+    if (LIKELY(!rest_.empty() && static_cast<uint8_t>(rest_.front()) < 0x80)) {
+      const uint8_t byte = rest_.front();
+      rest_.remove_prefix(1);
+      return byte;
+    }
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
       const auto byte = static_cast<uint8_t>(rest_.front());

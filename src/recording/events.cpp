@@ -160,7 +160,7 @@ class Unpacker {
 
  private:
   template <size_t kKind>
-  void get() {
+  [[gnu::flatten]] void get() {
     using Happening = std::tuple_element_t<kKind, Kinds>;
     Happening& what = event_.body.emplace<Happening>();
     Common common{};

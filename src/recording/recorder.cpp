@@ -63,8 +63,10 @@ void Recorder::remember(const trace::Event& event) {
     processes_[event.process].erase({kind.index(), number});
   };
   const auto follow = [&]<class Happening>(const Happening& what) {
-    if constexpr (std::is_same_v<Happening, trace::ProcessObserved> ||
-                  std::is_same_v<Happening, trace::DeviceOpened>) {
+    if constexpr (std::is_same_v<Happening, trace::ProcessObserved>) {
+      processes_.erase(event.process);
+      keep(0);
+    } else if constexpr (std::is_same_v<Happening, trace::DeviceOpened>) {
       keep(0);
     } else if constexpr (std::is_same_v<Happening, trace::Registered>) {
       keep(raw(what.rkey));

@@ -158,7 +158,7 @@ class Summary {
 
   Json of(const host::Party& party) const {
     return {{"thread", party.agent == host::kNic ? Json() : Json(raw(party.agent))},
-            {"operation", std::array{"load", "store", "atomic"}[party.operation]},
+            {"operation", host::kOperationNames[party.operation]},
             {"byte_mask", hex(party.bytes)},
             {"accesses", party.accesses},
             {"suffered", of(party.suffered)},

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/html/chart.h"
+#include "report/words.h"
 
 namespace verbatim::report {
 namespace {
@@ -68,13 +69,12 @@ SweepJson json_of(const model::Sweep& sweep, const model::Sweep::Point& point) {
   json["wqe_refetches"] = sum_of(run, &model::AdapterTotals::wqe_refetches);
   for (const ContextType type : kCacheTypes) {
     const model::CacheTotals cache = run.totals.cache(type);
-    json["caches"][std::string(name_of(type))] = {
-        {"hits", cache.hits},
-        {"misses", cache.misses},
-        {"merges", cache.merges},
-        {"write_backs", cache.write_backs},
-        {"stale_reads", cache.stale_reads},
-        {"stall_ns", double(cache.stall) / model::kNanosecond}};
+    json["caches"][std::string(name_of(type))] = {{"hits", cache.hits},
+                                                  {"misses", cache.misses},
+                                                  {"merges", cache.merges},
+                                                  {"write_backs", cache.write_backs},
+                                                  {"stale_reads", cache.stale_reads},
+                                                  {"stall_ns", cache.stall / model::kNanosecond}};
   }
   for (size_t resource = 0; resource < model::kResources; ++resource) {
     json["utilisation"][std::string(name_of(model::Resource(resource)))] =
@@ -104,9 +104,9 @@ std::string bar(double share, int width) {
 void print_run(FILE* out, const Simulation& run) {
   const model::Workload& load = run.workload;
   model::Workload named = load;
-  fmt::print(out, "{}, modelled: {} of {} B; {} QPs, {} outstanding{}\n\n", run.nic.name,
-             parameters_of(named).find("op")->get(), load.size, load.qps, load.outstanding,
-             load.symmetric ? ", symmetric" : "");
+  fmt::print(out, "{}, modelled: {} of {} B; {}, {} outstanding{}\n\n", run.nic.name,
+             parameters_of(named).find("op")->get(), load.size, counted(load.qps, "QP"),
+             load.outstanding, load.symmetric ? ", symmetric" : "");
   fmt::print(out, "  {:.4g} Mop/s, {:.4g} Gb/s, {:.2f} us from post to completion\n", run.mops(),
              run.gbps(), run.latency_us());
   fmt::print(out, "  Limited by {}.\n", describe(run.totals.bottleneck().resource));
@@ -122,7 +122,7 @@ void print_run(FILE* out, const Simulation& run) {
     const model::CacheTotals cache = run.totals.cache(type);
     fmt::print(out, kRow, name_of(type), run.nic.caches[raw(type)].entries(), cache.hits,
                cache.misses, cache.merges, cache.write_backs,
-               cache.stall / run.totals.requests() / model::kNanosecond);
+               uint64_t(cache.stall / run.totals.requests() / model::kNanosecond));
   }
   fmt::print(out, "\n  Busy, on the busiest adapter\n");
   for (size_t resource = 0; resource < model::kResources; ++resource) {
@@ -219,10 +219,10 @@ void print_csv(FILE* out, const model::Sweep& sweep) {
 
 std::string chart_page(const model::Sweep& sweep) {
   const std::string title = "Modelled sweep of " + sweep.axes()[0];
-  return html::page(title, html::markup("<main><h1>{}</h1>{}{}</main>", title,
-                                        draw_figure(sweep, "Rate", "Mop/s", &Simulation::mops),
-                                        draw_figure(sweep, "From post to completion", "µs",
-                                                    &Simulation::latency_us)));
+  return html::page(
+      title,
+      html::markup("<h1>{}</h1>{}{}", title, draw_figure(sweep, "Rate", "Mop/s", &Simulation::mops),
+                   draw_figure(sweep, "From post to completion", "µs", &Simulation::latency_us)));
 }
 
 void print_json(FILE* out, const model::Sweep& sweep) {

@@ -26,6 +26,14 @@ Replay replayed(Script& story, model::replay::Tally* tally = nullptr) {
       {model::load_nic("cx5"), model::host::kIntel, model::replay::Adapters::kPerProcess}, tally);
 }
 
+model::Profile tallied(Script& story) {
+  model::replay::Tally tally(2);
+  replayed(story, &tally);
+  model::Profile profile;
+  tally.write_to(profile);
+  return profile;
+}
+
 /// By Little's law.
 double in_flight(const Replay& replay) {
   return double(replay.totals.latency) / double(replay.duration);
@@ -52,11 +60,8 @@ TEST(Packing, GivesBackWhatItWasGiven) {
   EXPECT_EQ(next, posts.end());
 }
 
-TEST(Recorder, TellsALateTraceOfWhatStillLives) {
-  Script story;
-  story.post(kClient, Opcode::kWrite);
-  story.tell(kClient, trace::Deregistered{RKey{kClient}});
-  story.tell(kServer, trace::ProcessEnded{});
+/// The kinds of event in a trace that starts after the story.
+std::vector<size_t> told_late(Script& story) {
   recording::Recorder recorder;
   recording::unpack_events(story.packed(), 2,
                            [&](const trace::Event& event) { recorder.handle(event); });
@@ -64,18 +69,32 @@ TEST(Recorder, TellsALateTraceOfWhatStillLives) {
   const os::Fd file = os::create_memory_file("trace", 0);
   recording::write_heading(file, {});
   recorder.start(kRun, file.duplicate());
-  ASSERT_EQ(recorder.stop(kRun), "");
+  EXPECT_EQ(recorder.stop(kRun), "");
   recording::write_end(file, std::vector<recording::Stack>(1));
   std::vector<size_t> kinds;
   recording::TraceFile("/proc/self/fd/" + std::to_string(file.get()))
       .for_each_event([&](const trace::Event& event) { kinds.push_back(event.body.index()); });
+  return kinds;
+}
+
+TEST(Recorder, TellsALateTraceOfWhatStillLives) {
+  Script story;
+  story.post(kClient, Opcode::kWrite);
+  story.tell(kClient, trace::Deregistered{RKey{kClient}});
+  story.tell(kServer, trace::ProcessEnded{});
   std::vector<size_t> living;
   for (const trace::Body& body : std::initializer_list<trace::Body>{
            trace::ProcessObserved{}, trace::DeviceOpened{}, trace::CqCreated{}, trace::QpCreated{},
            trace::QpModified{}}) {
     living.push_back(body.index());
   }
-  EXPECT_EQ(kinds, living);
+  EXPECT_EQ(told_late(story), living);
+}
+
+TEST(Recorder, ForgetsWhatAProcessHadBeforeExec) {
+  Script story;
+  for (const Who who : {kClient, kServer}) story.tell(who, trace::ProcessObserved{});
+  EXPECT_EQ(told_late(story), std::vector(2, trace::Body(trace::ProcessObserved{}).index()));
 }
 
 TEST(Recorder, SaysWhyATraceCouldNotBeWritten) {
@@ -112,12 +131,42 @@ TEST(Replay, TakesAnAnswerForACompletion) {
 TEST(Replay, CountsAScatterListAsOneRequest) {
   Script story;
   story.post(kClient, Opcode::kWrite, IBV_SEND_SIGNALED, 3);
-  model::replay::Tally tally(2);
-  replayed(story, &tally);
-  model::Profile profile;
-  tally.write_to(profile);
+  const model::Profile profile = tallied(story);
   EXPECT_EQ(profile.sites.at(0).requests, 1U);
   EXPECT_EQ(profile.sites.at(0).bytes, 24U);
+}
+
+TEST(Replay, CountsOnlyTheRegionsThatCarriedTraffic) {
+  Script story;
+  story.post(kClient, Opcode::kWrite);
+  for (int round = 0; round < 5; ++round) story.reregister(kClient);
+  const model::Profile profile = tallied(story);
+  EXPECT_EQ(std::pair(profile.region_count, profile.clears), std::pair(2UL, 5UL));
+}
+
+TEST(Replay, TellsTheEndsOfALoopbackApartThoughTheyShareARegion) {
+  constexpr QpNumber kOther{9};
+  Script story;
+  story.tell(kClient, trace::QpCreated{.qp = kOther, .transport = Transport::kRc});
+  story.tell(kClient, trace::QpModified{qp_of(kClient), kOther, 0, IBV_QPS_RTS});
+  story.tell(kClient,
+             trace::SendPosted{0, RemoteAddress{kBuffer}, RKey{kClient}, qp_of(kClient), 8, 0, 0,
+                               Opcode::kWrite},
+             std::array{ibv_sge{kBuffer, 8, kClient}});
+  std::map<QpNumber, uint64_t> lookups;
+  for (const auto& qp : tallied(story).qps) lookups[qp.number] = qp.lookups.total();
+  // Each end has its QPC, the MPT and the MTT, and the acknowledgement takes the QPC again.
+  EXPECT_EQ(lookups, (std::map<QpNumber, uint64_t>{{qp_of(kClient), 4}, {kOther, 3}}));
+}
+
+TEST(Replay, RefusesMoreWorkThanItsClockHolds) {
+  Script story;
+  story.post(kClient, Opcode::kWrite);
+  story.reregister(kClient);
+  for (int round = 0; round < 100; ++round) {
+    story.tell(kClient, trace::Registered{.length = uint64_t{1} << 47});
+  }
+  EXPECT_THROW(replayed(story), Error);
 }
 
 TEST(Replay, ClearsOnlyBetweenRequestsAndReusesTheirNumbers) {

@@ -4,8 +4,11 @@
 
 #include <map>
 #include <random>
+#include <set>
 
+#include "model/nic/calendar.h"
 #include "model/nic/nic_file.h"
+#include "model/nic/servers.h"
 #include "model/sim/workload.h"
 
 namespace verbatim::model::timing_test {
@@ -50,19 +53,21 @@ CacheTotals responders(const Totals& totals, ContextType type) {
 }
 
 struct Log : Observer {
-  void looked_up(const Request&, const Lookup& lookup) override { lookups.push_back(lookup); }
+  void looked_up(const Request& request, const Lookup& lookup) override {
+    lookups.push_back(lookup);
+    if (lookup.type == kMtt && lookup.end == &request.remote) remote_lines.insert(lookup.line);
+  }
   void cleared(const Change&, Picoseconds begin, Picoseconds end) override {
     clears.push_back(end - begin);
   }
-  void locked(const Request&, uint32_t, Picoseconds, Picoseconds wait) override {
-    lock_wait += wait;
-  }
+  void locked(const Request&, Picoseconds wait) override { lock_wait += wait; }
   void finished(const Request& request, Picoseconds posted, Picoseconds at) override {
     done.push_back(request);
     latency_ns = double(at - posted) / kNanosecond;
   }
 
   std::vector<Lookup> lookups;
+  std::set<uint32_t> remote_lines;
   std::vector<Picoseconds> clears;
   std::vector<Request> done;
   Picoseconds lock_wait = 0;
@@ -96,6 +101,29 @@ std::vector<Request> reads_of_cold_regions(uint32_t regions) {
     requests[2 * qp].rings_doorbell = false;
   }
   return requests;
+}
+
+TEST(Calendar, GivesEventsByTheirTicksHoweverFarAheadTheyWere) {
+  constexpr Picoseconds kTick = 1 << 14;
+  std::mt19937_64 random(1);
+  for (const size_t count : {1, 3, 300}) {
+    const auto calendar = std::make_unique<Calendar>();
+    std::vector<Event> events(count);
+    std::multiset<Picoseconds> expected;
+    const auto schedule = [&](Event& event) {
+      calendar->schedule(event, {}, calendar->now() + random() % (uint64_t{1} << random() % 32));
+      expected.insert(event.at);
+    };
+    std::ranges::for_each(events, schedule);
+    for (int turn = 0; !expected.empty(); ++turn) {
+      ASSERT_FALSE(calendar->empty());
+      Event& event = calendar->advance();
+      ASSERT_EQ(calendar->now() / kTick, *expected.begin() / kTick);
+      ASSERT_TRUE(expected.extract(event.at));
+      if (turn < 10'000) schedule(event);
+    }
+    EXPECT_TRUE(calendar->empty());
+  }
 }
 
 TEST(Misses, OnOneContextMakeOneFetch) {
@@ -174,13 +202,7 @@ TEST(Translations, AreLookedUpForEveryLineThatAMessageTouches) {
   request.remote.address = 0x8000 - 1;
   request.bytes = 0x10002;
   EXPECT_EQ(responders(warm.finish({request}), kMtt).misses, 4);
-  std::set<uint64_t> lines;
-  for (const Lookup& lookup : warm.log.lookups) {
-    if (lookup.context.type == kMtt && lookup.context.number == 1) {
-      lines.insert(lookup.context.address);
-    }
-  }
-  EXPECT_EQ(lines, (std::set<uint64_t>{0, 0x8000, 0x10000, 0x18000}));
+  EXPECT_EQ(warm.log.remote_lines, (std::set<uint32_t>{0, 1, 2, 3}));
 }
 
 TEST(Latency, IsTheSumOfItsParts) {
@@ -243,6 +265,28 @@ TEST(Rate, IsBoundByTheLinkThePipelineAQpOrAThread) {
                Resource::kPipeline);
   expect_bound({{"pipeline.qp_ns", "100"}}, {.qps = 1}, 10, Resource::kOneQp);
   expect_bound({}, {.threads = 2, .post_ns = 100}, 20, Resource::kProcessor);
+}
+
+TEST(Pcie, CutsWritesByThePayloadAlone) {
+  const Pcie pcie({.gbps = 8, .reads = 1, .max_payload = 256, .max_read = 64});
+  EXPECT_EQ(pcie.write_of(1024).wire, (1024 + 4 * 24) * kNanosecond);
+  EXPECT_EQ(pcie.read_of(1024).to_nic, (1024 + 16 * 20) * kNanosecond);
+}
+
+TEST(Rate, CountsEveryClientHoweverMuchTheyHaveWaiting) {
+  constexpr uint32_t kBatch = 1024;
+  constexpr uint32_t kClients = 2 * NicModel::kLookahead / kBatch;
+  const Simulation run = simulate(
+      {}, {.outstanding = kBatch, .clients = kClients, .batch = kBatch, .requests = 50'000});
+  for (uint32_t client = 1; client <= kClients; ++client) {
+    EXPECT_NEAR(run.totals.adapters[client].requests, 50'000.0 / kClients, kBatch) << client;
+  }
+}
+
+TEST(Latency, HasRoomForTheSumOfLongQueues) {
+  const Simulation run = simulate({{"pipeline.serve_ns", "1000000"}},
+                                  {.size = 4096, .outstanding = 4096, .requests = 150'000});
+  EXPECT_NEAR(run.latency_us(), 4096 * 16'000.0, 1e5);
 }
 
 TEST(Rate, IsBoundByMisses) {
@@ -339,8 +383,8 @@ TEST(AnyWork, FinishesInEachQpsOrderAndIsNeverStale) {
     CacheTotals seen;
     for (const Lookup& lookup : log.lookups) {
       seen.stale_reads += lookup.stale;
-      seen.misses += lookup.context.type == kMtt && lookup.outcome == Outcome::kMiss;
-      seen.stall += lookup.context.type == kMtt ? lookup.stall : 0;
+      seen.misses += lookup.type == kMtt && lookup.outcome == Outcome::kMiss;
+      seen.stall += lookup.type == kMtt ? lookup.stall : 0;
     }
     const CacheTotals mtt = model.totals().cache(kMtt);
     EXPECT_EQ(std::tuple(seen.stale_reads, seen.misses, seen.stall),

@@ -31,3 +31,12 @@ def test_the_repaired_program_is_clean(profiled, installation, source):
     [summary] = profiled.summaries()
     assert summary["requests"] > 0
     assert summary["advice"] + summary["minor"] + summary["warnings"] == [], printed
+
+
+def test_false_sharing_is_told_though_nothing_was_posted(profiled, installation):
+    printed = profiled.run(installation.client("planted"), "two_counters", "planted").stderr
+    [summary] = profiled.summaries()
+    assert (summary["requests"], [minor["name"] for minor in summary["minor"]]) == (
+        0, ["pad-lines"])
+    assert re.search(r"Minor: False sharing.*\n +at \S*/exhibits.cpp:", printed)
+    assert "gain" not in printed

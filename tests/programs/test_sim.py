@@ -69,6 +69,7 @@ def test_a_chart_file_has_a_line_for_each_nic_and_keeps_names_as_text(sandbox):
     sim(sandbox, "--sweep", "qps=16..1K", "--sweep", f"nic=cx3,{file}", "--chart", chart)
     page = chart.read_text(encoding="utf-8")
     assert "cx3" in page and "<b>µ" in html.unescape(page) and "<b>µ" not in page
+    assert page.count("<main>") == 1
 
 
 def test_overlapping_and_merging_misses_each_help(sandbox):
@@ -116,6 +117,9 @@ def test_names_what_is_wrong_with_a_nic_file(sandbox, text, message):
     ("--op fetch-add --size 64", "an atomic's size is 8"),
     ("--sweep qps", "'qps' is not NAME=VALUE"),
     ("--sweep qps=1..1M+1", "qps: a sweep has at most 10000 points"),
+    ("--sweep qps=4K..16", "qps: a range must rise, and 4K..16 falls"),
+    ("--sweep seed=0..16", "seed: a range that doubles cannot start at 0; give it a step"),
+    ("--sweep qps=1..16+0", "qps: a range's step cannot be 0"),
     ("--sweep page=4K,5K", "page: '5K' is not a power of two"),
     ("--sweep op=read,write --chart x", "--chart needs a first --sweep whose values are numbers"),
     ("--sweep speed=1", "'speed' is not a parameter; choose from op, size"),

@@ -103,14 +103,17 @@ class Coherence::Caches {
     note(access, place->first, touch, outcome, source);
   }
 
-  void dma(const Access& access, Lines lines) {
+  [[gnu::flatten]] void dma(const Access& access, Lines lines) {
     Lines rest = lines;
+    Touch touch{};
     for (auto place = first_of(lines); is_within(place, lines); ++place) {
       const uint64_t number = place->first.number;
-      const Touch touch = touch_of(access, number);
-      const Outcome outcome = apply(touch, place);
+      // Whole lines are all touched alike.
+      if (~touch.bytes != 0 || number + 1 == lines.end) touch = touch_of(access, number);
+      place->second.used_again = true;
+      const Outcome outcome = place->second.line.repeat(touch) ? Outcome{} : apply(touch, place);
       if (!outcome.source) {
-        contention_.note(place->first, touch);
+        contention_.note_unhindered(place->first, touch);
         continue;
       }
       dma_past_cores(access, {lines.process, rest.first, number});
@@ -132,7 +135,7 @@ class Coherence::Caches {
     cost_.source = 2 * cached > lines.size() ? Source::kLastLevel : Source::kMemory;
   }
 
-  Outcome apply(const Touch& touch, Place place) {
+  [[gnu::noinline]] Outcome apply(const Touch& touch, Place place) {
     auto& [line, used_again] = place->second;
     used_again = line.users() > 0;
     users_ -= line.users();
@@ -141,8 +144,8 @@ class Coherence::Caches {
     return outcome;
   }
 
-  void note(const Access& access, LineKey key, const Touch& touch, const Outcome& outcome,
-            Source source) {
+  [[gnu::noinline]] void note(const Access& access, LineKey key, const Touch& touch,
+                              const Outcome& outcome, Source source) {
     if (!totals_.processor.reports(source)) source = Source::kPeer;
     cost_.source = source;
     const uint64_t falsely = outcome.falsely ? outcome.bounces : 0;

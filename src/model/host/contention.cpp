@@ -27,7 +27,7 @@ auto rank_of(const ContendedLine& line) {
 }
 
 /// A full list gives up its least involved party, so that a late offender still gets in.
-Party& party_of(ContendedLine& line, const Touch& touch) {
+[[gnu::noinline]] Party& party_of(ContendedLine& line, const Touch& touch) {
   auto party = std::ranges::find_if(line.parties, [&](const Party& one) {
     return one.agent == touch.agent && one.site == touch.site && one.operation == touch.operation;
   });
@@ -74,6 +74,11 @@ void Contention::note(LineKey key, const Touch& touch, Source source, const Boun
     writer.accesses = std::max(writer.accesses, cause->accesses);
     writer.caused += bounces;
   }
+}
+
+void Contention::note_unhindered(LineKey key, const Touch& touch) {
+  const auto watched = lines_.find(key);
+  if (watched != lines_.end()) party_of(watched->second, touch).accesses += touch.accesses;
 }
 
 void Contention::forget_milder_half() {

@@ -19,8 +19,9 @@ class Contention {
  public:
   /// The line is counted by itself from now on.
   void watch(LineKey key);
-  void note(LineKey key, const Touch& touch, Source source = {}, const Bounces& bounces = {},
-            const std::optional<Touch>& cause = {});
+  void note(LineKey key, const Touch& touch, Source source, const Bounces& bounces,
+            const std::optional<Touch>& cause);
+  void note_unhindered(LineKey key, const Touch& touch);
   void report(Sharing& sharing) const;
 
  private:

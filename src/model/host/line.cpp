@@ -64,7 +64,17 @@ void Line::tell_others(const User& self, const Touch& touch) {
   }
 }
 
+void Line::settle_repeats() {
+  for (User& other : users_) {
+    if (other.agent == kNic) continue;
+    (last_touch_.writes() ? other.missed_writes : other.missed_reads) += repeats_;
+  }
+  repeats_ = 0;
+}
+
 Outcome Line::touch(const Touch& touch, Cores& cores) {
+  if (repeats_ > 0) settle_repeats();
+  last_touch_ = touch;
   User& self = user(touch.agent);
   const bool is_core = touch.agent != kNic;
   if (self.changed != 0) self.previous = std::exchange(self.latest, {});

@@ -42,6 +42,7 @@ struct Touch {
   uint64_t passes;  ///< How often each of the bytes is touched.
 
   bool writes() const { return operation != Operation::kLoad; }
+  bool operator==(const Touch&) const = default;
 };
 
 struct Outcome {
@@ -57,6 +58,13 @@ struct Outcome {
 class Line {
  public:
   Outcome touch(const Touch& touch, Cores& cores);
+  /// A DMA that is the last thing to have happened here finds no core in its way when it comes
+  /// again, and is only counted. False for any other, which needs touch().
+  bool repeat(const Touch& dma) {
+    if (dma != last_touch_) return false;
+    ++repeats_;
+    return true;
+  }
   size_t users() const { return users_.size(); }
 
  private:
@@ -84,10 +92,13 @@ class Line {
 
   User& user(trace::ThreadId agent);
   static uint64_t interruptions(const User& self, const Touch& touch);
+  void settle_repeats();
   void tell_others(const User& self, const Touch& touch);
 
   std::vector<User> users_;
   Touch last_write_{};
+  Touch last_touch_{};
+  uint64_t repeats_ = 0;
 };
 
 }  // namespace verbatim::model::host

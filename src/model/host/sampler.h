@@ -14,7 +14,7 @@ class Sampler {
 
   void add(const Sample& sample, uint64_t times) {
     if (times == 0) return;
-    uint64_t copies = (times + random() % period_) / period_;
+    uint64_t copies = (times + (random() & (period_ - 1))) / period_;
     while (kept_.size() + copies > capacity_) {
       period_ *= 2;
       std::erase_if(kept_, [&](const Sample&) { return random() % 2 == 0; });

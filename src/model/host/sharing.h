@@ -9,6 +9,7 @@
 namespace verbatim::model::host {
 
 using Operation = trace::Accessed::Type;
+inline constexpr std::array kOperationNames{"load", "store", "atomic"};
 
 /// Each thread has a core of its own, and no thread has this number.
 inline constexpr trace::ThreadId kNic{};

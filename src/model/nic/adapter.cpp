@@ -19,21 +19,21 @@ Adapter::Adapter(const NicSpec& nic, Calendar& calendar)
     : pcie(nic.pcie),
       link_out(nic.link.gbps),
       link_in(nic.link.gbps),
-      locks(nic.atomics.locks),
       wqes(nic.wqe.slots),
       caches(make_caches(nic, *this, {calendar, pcie, pipeline},
                          std::make_index_sequence<kContextTypes>())) {}
 
-void Adapter::add_contexts(ContextType type, uint32_t highest) {
+[[gnu::noinline]] void Adapter::add_contexts(ContextType type, uint32_t highest) {
   require(highest < kMaxObjects, "the model takes at most 16777216 QPs, CQs or regions");
   while (host(type).size() <= highest) host(type).push_back({new_version()});
+  known[table_of(type)] = highest + 1;
   for (TimedCache& one : caches) one.grow();
   while (qps.size() < host(ContextType::kQpc).size()) qps.push_back(std::make_unique<QueuePair>());
 }
 
 HostContext& Adapter::change(ContextType type, uint32_t number) {
   for (size_t each = 0; each < kContextTypes; ++each) {
-    if (&host(ContextType(each)) == &host(type)) caches[each].note_change(number);
+    if (table_of(ContextType(each)) == table_of(type)) caches[each].note_change(number);
   }
   return host(type)[number];
 }

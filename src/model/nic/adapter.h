@@ -1,37 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <numeric>
 #include <random>
 
-#include "model/nic/timed_cache.h"
+#include "model/nic/packet.h"
 
 namespace verbatim::model {
-
-struct Adapter;
-struct Packet;
-struct QueuePair;
-struct Thread;
-
-/// A request, from when it is given to the model until it has finished.
-struct Message : Event {
-  Request request;
-  Thread* thread;
-  Adapter* requester;
-  Adapter* responder;
-  QueuePair* qp;
-  /// The rest of its list, while it is the event of their doorbell.
-  Line<Message> list;
-  Picoseconds posted;
-  /// How many of its bytes have been made into packets.
-  uint32_t cut;
-  uint32_t wqe_slot;
-  /// It only keeps the place of a Change in its thread's order.
-  bool is_change;
-};
-
-/// A packet passes the requester, the responder, and the requester again.
-enum class Stage : uint8_t { kIssue, kServe, kRespond };
-inline constexpr size_t kStages = 3;
 
 /// How a QP's packets stand at the end of a stage.
 struct Progress {
@@ -44,7 +19,9 @@ struct QueuePair : Event {
   Line<Message> send_queue;
   /// A QP's requests start one at a time.
   Server unit;
-  Packet* newest = nullptr;
+  /// The link that is to point to its next packet: the newest's, unless that has gone.
+  Packet** next_packet = &unfollowed;
+  Packet* unfollowed = nullptr;
   Picoseconds last_completion = 0;
   /// Packets are numbered as they are made.
   uint32_t made = 0;
@@ -54,27 +31,26 @@ struct QueuePair : Event {
 /// The WQEs of outstanding requests. When it is full, a new one replaces one at random.
 class WqeBuffer {
  public:
-  explicit WqeBuffer(uint32_t slots) : owners_(slots) {
-    for (uint32_t slot = slots; slot > 0; --slot) free_.push_back(slot - 1);
+  explicit WqeBuffer(uint32_t slots) : owners_(slots), free_(slots), free_count_(slots) {
+    std::iota(free_.rbegin(), free_.rend(), 0);
   }
 
   void add(Message& message) {
-    if (free_.empty()) free_.push_back(random_() % owners_.size());
-    message.wqe_slot = free_.back();
-    free_.pop_back();
+    message.wqe_slot = free_count_ > 0 ? free_[--free_count_] : random_() % owners_.size();
     owners_[message.wqe_slot] = &message;
   }
 
   /// False if it had been replaced.
   bool remove(const Message& message) {
     if (owners_[message.wqe_slot] != &message) return false;
-    free_.push_back(message.wqe_slot);
+    free_[free_count_++] = message.wqe_slot;
     return true;
   }
 
  private:
   std::vector<const Message*> owners_;
   std::vector<uint32_t> free_;
+  size_t free_count_;
   std::minstd_rand random_;
 };
 
@@ -84,16 +60,16 @@ struct Adapter : Event {
   Adapter(const Adapter&) = delete;
 
   TimedCache& cache(ContextType type) { return caches[raw(type)]; }
-  std::vector<HostContext>& host(ContextType type) {
-    return contexts[std::min(raw(type), raw(ContextType::kMpt))];
-  }
+  /// A region's translations share its HostContext.
+  static size_t table_of(ContextType type) { return raw(std::min(type, ContextType::kMpt)); }
+  std::vector<HostContext>& host(ContextType type) { return contexts[table_of(type)]; }
   /// For the driver to write to.
   HostContext& change(ContextType type, uint32_t number);
   uint32_t new_version() { return last_version += nic::Guard::kVersionStep; }
 
   /// Makes the context if it is new.
   void introduce(ContextType type, uint32_t number) {
-    if (UNLIKELY(number >= host(type).size())) add_contexts(type, number);
+    if (UNLIKELY(number >= known[table_of(type)])) add_contexts(type, number);
   }
   void add_contexts(ContextType type, uint32_t highest);
 
@@ -104,11 +80,13 @@ struct Adapter : Event {
   Pcie pcie;
   Wire link_out;
   Wire link_in;
+  /// Empty until the first atomic.
   std::vector<Server> locks;
   WqeBuffer wqes;
 
   /// Of QPs, CQs and regions.
   std::array<std::vector<HostContext>, 3> contexts;
+  std::array<uint32_t, 3> known{};
   uint32_t last_version = 0;
   std::array<TimedCache, kContextTypes> caches;
   std::vector<std::unique_ptr<QueuePair>> qps;

@@ -40,9 +40,9 @@ struct Event {
 /// Starts to load an object that is soon needed, since the model's do not all fit in the nearest
 /// cache. Any address is harmless.
 inline void prefetch(const Event* object) {
-  constexpr uintptr_t kLargestBytes = 192;
+  constexpr uintptr_t kHotBytes = 192;
 #pragma GCC unroll 3
-  for (uintptr_t offset = 0; offset < kLargestBytes; offset += 64) {
+  for (uintptr_t offset = 0; offset < kHotBytes; offset += 64) {
     __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<uintptr_t>(object) + offset));
   }
 }
@@ -67,9 +67,13 @@ class Line {
 
   /// Moves all of `other` to the end.
   void take(Line& other) {
-    if (other.empty()) return;
-    *end_ = other.first_;
-    end_ = std::exchange(other.end_, &other.first_);
+    if (!other.empty()) end_ = other.move_to(end_);
+  }
+
+  /// Hangs its items, of which there must be some, on `link`. Gives the link after them.
+  Event** move_to(Event** link) {
+    *link = first_;
+    return std::exchange(end_, &first_);
   }
 
   Item& pop() {
@@ -101,67 +105,65 @@ class Pool {
   Event* free_ = nullptr;
 };
 
-/// The simulated clock and its events: a wheel for the near future, and a heap for the rest.
+/// The simulated clock and its events. Those of the present span of 16 ticks are in one list, so
+/// the next is known early and can be prefetched. A wheel has a line for each tick after that, and
+/// a heap has the far future.
+///
 /// Events within one tick of 16 ns run in the order in which they were scheduled, each at its own
 /// exact time.
 class Calendar {
  public:
   Picoseconds now() const { return now_; }
-  bool empty() const { return on_wheel_ == 0 && later_.empty(); }
+  bool empty() const { return due_ == nullptr && later_.empty() && empty_spans() == kSpans; }
 
   /// `at` is not before now().
   void schedule(Event& event, Event::Kind kind, Picoseconds at) {
     event.kind = kind;
     event.at = at;
-    if (LIKELY(at < horizon_)) return put_on_wheel(event);
-    put_off(event);
+    place(event);
   }
 
   /// Takes the next event, of which there must be one, and moves the clock to it.
   Event& advance() {
-    while (UNLIKELY(occupied_[block_ % kBlocks] == 0)) turn_wheel();
-    uint64_t& ticks = occupied_[block_ % kBlocks];
-    Line<Event>& due = wheel_[block_ % kBlocks * 64 + std::countr_zero(ticks)];
-    Event& event = due.pop();
-    ticks &= ticks - uint64_t{due.empty()};
-    --on_wheel_;
+    if (UNLIKELY(due_ == nullptr)) open_next_span();
+    Event& event = *std::exchange(due_, due_->next);
     now_ = event.at;
-    prefetch(event.next);
+    prefetch(due_);
     return event;
   }
 
  private:
-  /// The wheel turns by blocks of 64 ticks, each with a word that says which have events.
-  static constexpr int kTickShift = 14;
-  static constexpr int kBlockShift = kTickShift + 6;
-  static constexpr uint64_t kBlocks = 256;
+  /// A bit for each tick of a span that has events.
+  using Ticks = uint16_t;
+  static constexpr uint64_t kTick = 1 << 14;
+  static constexpr uint64_t kSpanTicks = 16;
+  static constexpr uint64_t kSpan = kSpanTicks * kTick;
+  static constexpr uint64_t kSpans = 512;
+  static constexpr uint64_t kReach = kSpans * kSpan;
   using Later = std::tuple<Picoseconds, uint64_t, Event*>;
 
-  void put_on_wheel(Event& event) {
-    const uint64_t place = (event.at >> kTickShift) % wheel_.size();
-    wheel_[place].push(event);
-    occupied_[place / 64] |= uint64_t{1} << place % 64;
-    ++on_wheel_;
+  void place(Event& event) {
+    if (UNLIKELY(event.at - span_end_ >= kReach)) return place_off_wheel(event);
+    const uint64_t tick = event.at % kReach / kTick;
+    wheel_[tick].push(event);
+    occupied_[tick / kSpanTicks] |= 1U << tick % kSpanTicks;
   }
-
-  [[gnu::noinline]] void put_off(Event& event) { later_.emplace(event.at, ++serial_, &event); }
-
-  [[gnu::noinline]] void turn_wheel() {
-    block_ = on_wheel_ == 0 ? std::get<0>(later_.top()) >> kBlockShift : block_ + 1;
-    horizon_ = (block_ + kBlocks) << kBlockShift;
-    for (; !later_.empty() && std::get<0>(later_.top()) < horizon_; later_.pop()) {
-      put_on_wheel(*std::get<Event*>(later_.top()));
-    }
-  }
+  void place_off_wheel(Event& event);
+  void put_off(Event& event);
+  /// How many come next on the wheel.
+  uint64_t empty_spans() const;
+  void open_next_span();
 
   Picoseconds now_ = 0;
-  uint64_t block_ = 0;
-  Picoseconds horizon_ = kBlocks << kBlockShift;
-  uint64_t on_wheel_ = 0;
+  uint64_t span_end_ = kSpan;
+  /// The present span's list, and where each of its ticks ends in that.
+  Event* due_ = nullptr;
+  Ticks due_ticks_ = 0;
+  std::array<Event**, kSpanTicks> due_ends_{};
   uint64_t serial_ = 0;
   std::priority_queue<Later, std::vector<Later>, std::greater<>> later_;
-  std::array<uint64_t, kBlocks> occupied_{};
-  std::array<Line<Event>, kBlocks * 64> wheel_{};
+  std::array<Ticks, kSpans> occupied_{};
+  std::array<Line<Event>, kSpans * kSpanTicks> wheel_{};
 };
 
 }  // namespace verbatim::model

@@ -28,7 +28,7 @@ class NicModel::Engine {
  public:
   Engine(NicSpec nic, Observer* observer) : nic_(std::move(nic)), observer_(observer) {}
 
-  [[gnu::flatten]] void post(const Request& request) {
+  [[gnu::noinline, gnu::flatten]] void post(const Request& request) {
     Adapter& requester = introduce(request.local);
     Adapter& responder = introduce(request.remote);
     Message& message = messages_.take();
@@ -36,7 +36,7 @@ class NicModel::Engine {
     message.requester = &requester;
     message.responder = &responder;
     message.qp = requester.qps[raw(request.local.qp)].get();
-    message.cut = 0;
+    message.offset = 0;
     message.is_change = false;
     enqueue(message);
   }
@@ -55,27 +55,30 @@ class NicModel::Engine {
       for (const auto& one : threads_) {
         if (one->work.empty()) ring(*one);
       }
-      if (calendar_.empty()) return;
-      while (!calendar_.empty()) step();
+      if (pipeline_.calendar().empty()) return;
+      while (!pipeline_.calendar().empty()) step();
     }
   }
 
   void run(uint64_t requests, os::FunctionRef<void(ThreadId)> refill) {
+    // Work that is made on demand is bounded already, and its threads must not wait for each other.
+    lookahead_ = SIZE_MAX;
     for (const uint64_t goal = finished_ + requests; finished_ < goal;) {
       if (!hungry_.empty()) {
         Thread& one = *hungry_.back();
         hungry_.pop_back();
         one.hungry = false;
         refill(one.id);
-      } else if (calendar_.empty()) {
-        return;
+      } else if (pipeline_.calendar().empty()) {
+        break;
       } else {
         step();
       }
     }
+    lookahead_ = kLookahead;
   }
 
-  Picoseconds now() const { return calendar_.now(); }
+  Picoseconds now() const { return pipeline_.now(); }
 
   Totals totals() const {
     Totals totals{std::max<Picoseconds>(now() - start_, 0), latency_};
@@ -96,6 +99,8 @@ class NicModel::Engine {
     for (const auto& one : threads_) one->working = one->clearing = 0;
   }
 
+  std::function<void(const Change&)> when_cleared;
+
  private:
   using Kind = Event::Kind;
   /// A thread that is further ahead than this sleeps until the calendar has caught up.
@@ -109,7 +114,7 @@ class NicModel::Engine {
   [[gnu::noinline]] void add_adapters(AdapterId highest) {
     require(raw(highest) < kMaxAdapters, "the model takes at most 4096 adapters");
     while (adapters_.size() <= raw(highest)) {
-      adapters_.push_back(std::make_unique<Adapter>(nic_, calendar_));
+      adapters_.push_back(std::make_unique<Adapter>(nic_, pipeline_.calendar()));
     }
   }
 
@@ -136,13 +141,15 @@ class NicModel::Engine {
   }
 
   void enqueue(Message& message) {
-    Thread& its = thread(message.request.pace.thread);
+    Pace& pace = message.request.pace;
+    pace.window = std::clamp(pace.window, 1U, kMaxWindow);
+    Thread& its = thread(pace.thread);
     message.thread = &its;
     const bool was_idle = its.work.empty();
     its.work.push(message);
     ++queued_;
-    if (was_idle) go_on(its);
-    while (queued_ > kLookahead) step();
+    if (was_idle) resume(its);
+    while (queued_ > lookahead_) step();
   }
 
   [[gnu::noinline, gnu::flatten]] void step() {
@@ -150,6 +157,8 @@ class NicModel::Engine {
     if (event.kind == Kind::kCompletion) return finish(static_cast<Message&>(event));
     wake(static_cast<Thread&>(event));
   }
+
+  [[gnu::noinline, gnu::flatten]] void resume(Thread& one) { go_on(one); }
 
   [[gnu::noinline]] void wake(Thread& one) {
     one.scheduled = false;
@@ -159,12 +168,12 @@ class NicModel::Engine {
       poll_clear(one);
     else if (one.kind == Kind::kClearWritten)
       end_clear(one);
-    go_on(one);
+    resume(one);
   }
 
   void schedule(Thread& one, Kind kind, Picoseconds at) {
     one.scheduled = true;
-    calendar_.schedule(one, kind, at);
+    pipeline_.calendar().schedule(one, kind, at);
   }
 
   /// Starts as much of a thread's work as its pace allows.
@@ -172,12 +181,14 @@ class NicModel::Engine {
     while (!one.scheduled && !one.work.empty()) {
       const Pace& pace = one.work.front().request.pace;
       one.clock = std::max(one.clock, now());
-      if (one.outstanding >= std::clamp(pace.window, 1U, kMaxWindow)) return ring(one);
+      if (one.outstanding >= pace.window) return ring(one);
       if (one.clock > now() + kRunAhead) return schedule(one, Kind::kWake, one.clock);
       one.clock += pace.work;
       one.working += pace.work;
       --queued_;
-      start(one, one.work.pop());
+      Message& message = one.work.pop();
+      prefetch(message.next);
+      start(one, message);
     }
     if (one.work.empty() && !std::exchange(one.hungry, true)) hungry_.push_back(&one);
   }
@@ -187,7 +198,8 @@ class NicModel::Engine {
       messages_.give_back(message);
       ring(one);
       one.adapter = one.changes.front().adapter;
-      const Picoseconds rung = adapter(one.adapter).pcie.ring(now(), sizeof(uint64_t));
+      Pcie& pcie = adapter(one.adapter).pcie;
+      const Picoseconds rung = pcie.ring(now(), pcie.write_of(sizeof(uint64_t)));
       return schedule(one, Kind::kClearRung, one.clock + rung);
     }
     if (!one.unrung.empty() && one.unrung.front().qp != message.qp) ring(one);
@@ -227,9 +239,9 @@ class NicModel::Engine {
     if (context.is_held()) {
       return schedule(one, Kind::kClearRung, now() + poll);
     }
-    Trip trip;
-    trip.pass(its.pipeline, now(), from_ns(nic_.clear.pipeline_ns));
-    const Picoseconds done = now() + trip.length();
+    Trip trip{now()};
+    trip.pass(its.pipeline, from_ns(nic_.clear.pipeline_ns));
+    const Picoseconds done = trip.end();
     if (nic_.clear.protocol == ClearProtocol::kPlain) {
       context.version = its.new_version();
       return schedule(one, Kind::kClearWritten, done + from_ns(nic_.clear.update_ns));
@@ -259,22 +271,23 @@ class NicModel::Engine {
     ++its.counts.clears;
     one.clearing += now() - one.clock;
     if (observer_ != nullptr) observer_->cleared(one.changes.front(), one.clock, now());
+    if (when_cleared) when_cleared(one.changes.front());
     one.changes.pop_front();
   }
 
   const NicSpec nic_;
   Observer* observer_;
-  Calendar calendar_;
-  Pipeline pipeline_{nic_, calendar_, observer_};
+  Pipeline pipeline_{nic_, observer_};
   Pool<Message> messages_;
   std::vector<std::unique_ptr<Adapter>> adapters_;
   std::vector<std::unique_ptr<Thread>> threads_;
   /// Those that have started all their work.
   std::vector<Thread*> hungry_;
   size_t queued_ = 0;
+  size_t lookahead_ = kLookahead;
   uint64_t finished_ = 0;
   Picoseconds start_ = 0;
-  Picoseconds latency_ = 0;
+  Waits latency_ = 0;
 };
 
 NicModel::NicModel(const NicSpec& nic, Observer* observer)
@@ -283,6 +296,9 @@ NicModel::~NicModel() = default;
 
 void NicModel::post(const Request& request) { engine_->post(request); }
 void NicModel::change(const Change& change) { engine_->change(change); }
+void NicModel::when_cleared(std::function<void(const Change&)> call) {
+  engine_->when_cleared = std::move(call);
+}
 void NicModel::drain() { engine_->drain(); }
 void NicModel::run(uint64_t requests, os::FunctionRef<void(ThreadId)> refill) {
   engine_->run(requests, refill);

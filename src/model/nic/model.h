@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "model/nic/observer.h"
@@ -27,6 +28,8 @@ class NicModel {
   /// Each queues work for its thread, and simulates as much as keeps the queues bounded.
   void post(const Request& request);
   void change(const Change& change);
+  /// For a caller that reuses numbers, and can do without the cost of an Observer.
+  void when_cleared(std::function<void(const Change&)> call);
   /// Simulates until all the work so far is finished. More may follow.
   void drain();
 

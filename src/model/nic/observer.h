@@ -4,16 +4,6 @@
 
 namespace verbatim::model {
 
-/// What one entry of a cache holds.
-struct Context {
-  AdapterId adapter;
-  ContextType type;
-  /// A QpId or a CqId, or for both kMpt and kMtt a RegionId.
-  uint32_t number;
-  /// For kMtt, the first address that the entry translates. Otherwise zero.
-  uint64_t address;
-};
-
 enum class Outcome : uint8_t {
   kHit,
   kMiss,   ///< Made a fetch.
@@ -21,7 +11,11 @@ enum class Outcome : uint8_t {
 };
 
 struct Lookup {
-  Context context;
+  /// One of the request's own two, which names the adapter and the QP, CQ or region.
+  const End* end;
+  ContextType type;
+  /// For kMtt, which entry, counted from address zero. Otherwise zero.
+  uint32_t line;
   Outcome outcome;
   /// The driver had already replaced what was found. Only plain Clear lets this happen.
   bool stale;
@@ -40,8 +34,7 @@ class Observer {
   /// The thread was kept from `begin` to `end`, which is now.
   virtual void cleared(const Change&, Picoseconds /*begin*/, Picoseconds /*end*/) {}
   /// An atomic asked for one of the responder's locks, and has it after `wait`, which may be zero.
-  virtual void locked(const Request&, uint32_t /*lock*/, Picoseconds /*at*/, Picoseconds /*wait*/) {
-  }
+  virtual void locked(const Request&, Picoseconds /*wait*/) {}
   virtual void finished(const Request&, Picoseconds /*posted*/, Picoseconds /*at*/) {}
 };
 

@@ -6,11 +6,11 @@ namespace {
 using Kind = Event::Kind;
 
 constexpr uint32_t kDoorbellBytes = 8;
-constexpr uint32_t kWqeBlockBytes = 64;
 /// What a WQE has in front of its inline data.
 constexpr uint32_t kWqeHeaderBytes = 36;
 constexpr uint32_t kReceiveWqeBytes = 16;
 constexpr uint32_t kCqeBytes = 64;
+constexpr uint32_t kAtomicBytes = 8;
 /// An adapter's scheduler pauses with this many in flight, which bounds the model's memory.
 constexpr uint32_t kMaxPackets = 4096;
 
@@ -25,12 +25,13 @@ bool fetches(const Request& request) { return is_in(request.opcode, kFetches); }
 bool is_inline(const Request& request) {
   return request.local.region == kNoRegion && !fetches(request);
 }
+bool is_last(const Packet& packet) { return &packet == packet.message; }
 bool consumes_receive(const Packet& packet) {
-  return packet.last && is_in(packet.message->request.opcode, kConsumesReceive);
+  return is_last(packet) && is_in(packet.message->request.opcode, kConsumesReceive);
 }
 
 bool is_acknowledged(const Packet& packet) {
-  return packet.last && packet.message->request.reliable;
+  return is_last(packet) && packet.message->request.reliable;
 }
 
 uint32_t wqe_bytes(const Request& request) {
@@ -45,15 +46,25 @@ Adapter& adapter_at(Stage stage, const Message& message) {
   return *(stage == Stage::kServe ? message.responder : message.requester);
 }
 
-void fill(Packet& fetcher) { fetcher.cache->fill(fetcher); }
-
-/// A region's translations lie together in host memory, at a place that is as good as random.
-nic::ContextId mtt_id(RegionId region, uint64_t line) {
-  const uint64_t place = raw(region) * 0x9e3779b97f4a7c15 >> 32;
-  return nic::ContextId{static_cast<uint32_t>(place + line)};
+/// Most misses are on QPs, and only their way is worth having in line.
+[[gnu::noinline, gnu::flatten]] bool look_up_apart(TimedCache& cache, Asker& asker) {
+  return cache.look_up(asker);
+}
+bool look_up(TimedCache& cache, Asker& asker, ContextType type) {
+  return type == ContextType::kQpc ? cache.look_up(asker) : look_up_apart(cache, asker);
 }
 
 }  // namespace
+
+Pipeline::Pipeline(const NicSpec& nic, Observer* observer) : nic_(nic), observer_(observer) {
+  const Pieces steps(nic.pcie.max_payload);
+  const Pcie pcie(nic.pcie);
+  const Wire link(nic.link.gbps);
+  for (uint32_t bytes = 0; bytes < costs_.size(); ++bytes) {
+    costs_[bytes] = {steps.of(bytes), link.time_for(bytes + nic.link.header_bytes),
+                     pcie.read_of(bytes), pcie.write_of(bytes)};
+  }
+}
 
 [[gnu::flatten]] Event& Pipeline::run() {
   for (;;) {
@@ -63,8 +74,8 @@ nic::ContextId mtt_id(RegionId region, uint64_t line) {
       case Kind::kTurn: take_turn(static_cast<Adapter&>(event), false); break;
       case Kind::kRequest: begin_serving(static_cast<Packet&>(event)); break;
       case Kind::kResponse: begin_responding(static_cast<Packet&>(event)); break;
-      case Kind::kFetched: fill(static_cast<Packet&>(event)); [[fallthrough]];
-      case Kind::kAnswered: resume(static_cast<Packet&>(event)); break;
+      case Kind::kFetched:
+      case Kind::kAnswered: answer(static_cast<Packet&>(event)); break;
       default: return event;
     }
   }
@@ -75,17 +86,17 @@ void Pipeline::ring(Line<Message>& list, Picoseconds at) {
   Message& first = list.pop();
   const uint32_t bytes = list.empty() ? wqe_bytes(first.request) : kDoorbellBytes;
   first.list.take(list);
-  prefetch(first.qp);
+  __builtin_prefetch(&first.qp->send_queue);
   ++first.requester->counts.doorbells;
   calendar_.schedule(first, Kind::kDoorbell,
-                     at + first.requester->pcie.ring(calendar_.now(), bytes));
+                     at + first.requester->pcie.ring(now(), costs_[bytes].write));
 }
 
 void Pipeline::hear_doorbell(Message& first) {
   Adapter& adapter = *first.requester;
   QueuePair& qp = *first.qp;
-  const bool at_once = first.list.empty() && adapter.waiting.empty() &&
-                       adapter.next_turn <= calendar_.now() && adapter.packets < kMaxPackets;
+  const bool at_once = adapter.waiting.empty() && first.list.empty() &&
+                       adapter.next_turn <= now() && adapter.packets < kMaxPackets;
   if (qp.send_queue.empty()) adapter.waiting.push(qp);
   for (Message* message = &first;; message = &first.list.pop()) {
     adapter.wqes.add(*message);
@@ -99,44 +110,48 @@ void Pipeline::hear_doorbell(Message& first) {
 void Pipeline::ask_for_turn(Adapter& adapter) {
   if (adapter.turn_scheduled || adapter.waiting.empty() || adapter.packets >= kMaxPackets) return;
   adapter.turn_scheduled = true;
-  calendar_.schedule(adapter, Kind::kTurn, std::max(adapter.next_turn, calendar_.now()));
+  calendar_.schedule(adapter, Kind::kTurn, std::max(adapter.next_turn, now()));
 }
 
 // Whatever has gathered on a QP by its turn shares that turn and one read of WQEs.
-[[gnu::noinline, gnu::flatten]] void Pipeline::take_turn(Adapter& adapter, bool wqe_came_along) {
-  const Picoseconds now = calendar_.now();
+void Pipeline::take_turn(Adapter& adapter, bool wqe_came_along) {
   QueuePair& qp = adapter.waiting.pop();
   prefetch(qp.next);
-  Line<Packet> made;
+  Packet** link = qp.next_packet;
+  uint32_t count = 0;
   uint32_t wqes = 0;
-  adapter.pipeline.book(now, turn_);
-  for (uint32_t count = 0; count < nic_.wqe.per_turn && !qp.send_queue.empty(); ++count) {
+  adapter.pipeline.book(now(), turn_);
+  do {
     Packet& packet = cut_packet(qp);
     const Request& request = packet.message->request;
-    packet.trip = {};
-    packet.trip.pass(adapter.pipeline, now,
-                     issue_ * steps_.of(fetches(request) ? 0 : packet.bytes));
-    adapter.next_turn = now + packet.trip.length();
+    Trip trip{now()};
+    trip.pass(adapter.pipeline, fetches(request) ? issue_ : issue_ * costs_[packet.bytes].steps);
+    adapter.next_turn = trip.end();
     if (packet.offset == 0) {
-      packet.trip.wait_for(qp.unit.book(now, qp_gap_));
+      trip.wait_until(qp.unit.book(trip.now, qp_gap_));
       wqes += wqe_bytes(request);
     }
-    made.push(packet);
-  }
-  Trip fetch;
+    packet.trip = trip;
+  } while (++count < nic_.wqe.per_turn && !qp.send_queue.empty());
+  adapter.packets += count;
+  if (!qp.send_queue.empty()) adapter.waiting.push(qp);
+
+  Trip fetch{now()};
   if (wqes > 0 && !wqe_came_along) {
     ++adapter.counts.wqe_fetches;
-    adapter.pcie.read(fetch, Traffic::kControl, now, wqes);
+    adapter.pcie.read(
+        fetch, Traffic::kControl,
+        LIKELY(wqes < costs_.size()) ? costs_[wqes].read : adapter.pcie.read_of(wqes));
   }
-  while (!made.empty()) {
-    Packet& packet = made.pop();
+  for (; count > 0; --count) {
+    Packet& packet = **link;
+    link = &packet.successor;
     const Request& request = packet.message->request;
-    packet.trip.wait_for(fetch.wait);
+    packet.trip.wait_until(fetch.start);
     packet.trip.time += fetch.time;
     gather_contexts<Stage::kIssue>(
         packet, kNeedQpc | (fetches(request) ? 0 : needs_of_buffer(request.local, packet.bytes)));
   }
-  if (!qp.send_queue.empty()) adapter.waiting.push(qp);
   if (!adapter.waiting.empty()) prefetch(&adapter.waiting.front().send_queue.front());
   adapter.turn_scheduled = false;
   ask_for_turn(adapter);
@@ -144,29 +159,30 @@ void Pipeline::ask_for_turn(Adapter& adapter) {
 
 Packet& Pipeline::cut_packet(QueuePair& qp) {
   Message& message = qp.send_queue.front();
-  Packet& packet = packets_.take();
-  packet.message = &message;
-  packet.successor = nullptr;
-  packet.number = qp.made++;
-  packet.offset = message.cut;
-  packet.bytes = std::min(message.request.bytes - message.cut, nic_.link.mtu);
-  packet.translated = 0;
-  packet.ready = false;
-  message.cut += packet.bytes;
-  packet.last = message.cut == message.request.bytes;
-  if (packet.last) qp.send_queue.pop();
-  if (qp.newest != nullptr) qp.newest->successor = &packet;
-  qp.newest = &packet;
-  ++message.requester->packets;
-  return packet;
+  const uint32_t left = message.request.bytes - message.offset;
+  Packet* packet = &message;
+  if (left <= nic_.link.mtu) {
+    qp.send_queue.pop();
+    packet->bytes = left;
+  } else {
+    packet = &packets_.take();
+    packet->message = &message;
+    packet->offset = message.offset;
+    packet->bytes = nic_.link.mtu;
+    message.offset += nic_.link.mtu;
+  }
+  packet->number = qp.made++;
+  *std::exchange(qp.next_packet, &packet->successor) = packet;
+  return *packet;
 }
 
 void Pipeline::begin_serving(Packet& packet) {
   const Request& request = packet.message->request;
-  packet.trip = {};
-  packet.trip.pass(packet.message->responder->pipeline, calendar_.now(),
-                   is_in(request.opcode, kAtomics) ? from_ns(nic_.atomics.step_ns)
-                                                   : serve_ * steps_.of(packet.bytes));
+  Trip trip{now()};
+  trip.pass(packet.message->responder->pipeline, is_in(request.opcode, kAtomics)
+                                                     ? from_ns(nic_.atomics.step_ns)
+                                                     : serve_ * costs_[packet.bytes].steps);
+  packet.trip = trip;
   gather_contexts<Stage::kServe>(packet, kNeedQpc | needs_of_buffer(request.remote, packet.bytes) |
                                              (consumes_receive(packet) ? kNeedCqc : 0));
 }
@@ -174,181 +190,200 @@ void Pipeline::begin_serving(Packet& packet) {
 void Pipeline::begin_responding(Packet& packet) {
   const Request& request = packet.message->request;
   Server& pipeline = packet.message->requester->pipeline;
-  Needs needs = packet.last && request.signalled ? kNeedCqc : 0;
-  packet.trip = {};
+  Needs needs = is_last(packet) && request.signalled ? kNeedCqc : 0;
+  Trip trip{now()};
   if (fetches(request)) {
     needs |= kNeedQpc | needs_of_buffer(request.local, packet.bytes);
-    packet.trip.pass(pipeline, calendar_.now(), response_ * steps_.of(packet.bytes));
+    trip.pass(pipeline, response_ * costs_[packet.bytes].steps);
   } else if (is_acknowledged(packet)) {
     needs |= kNeedQpc;
-    packet.trip.pass(pipeline, calendar_.now(), ack_);
+    trip.pass(pipeline, ack_);
   }
+  packet.trip = trip;
   gather_contexts<Stage::kRespond>(packet, needs);
 }
 
 template <Stage kStage>
 void Pipeline::gather_contexts(Packet& packet, Needs needs) {
-  const Message& message = *packet.message;
-  const End& end = end_at(kStage, message);
-  Adapter& adapter = adapter_at(kStage, message);
-  const auto obtain = [&](ContextType type, uint32_t owner, nic::ContextId id, uint64_t address) {
+  const End& end = end_at(kStage, *packet.message);
+  Adapter& adapter = adapter_at(kStage, *packet.message);
+  const auto obtain = [&](ContextType type, auto owner, uint32_t line) {
     TimedCache& cache = adapter.cache(type);
-    const std::optional<bool> stale = cache.try_hit(owner, id);
-    if (!stale) {
+    bool stale = false;
+    if (!cache.hits_at_once(raw(owner), line)) {
+      packet.owner = raw(owner);
+      packet.line = line;
       packet.stage = kStage;
-      packet.awaited = {end.adapter, type, owner, address};
-      packet.cache = &cache;
-      packet.asked_at = calendar_.now();
+      packet.awaited = type;
       packet.needs = needs;
-      cache.wait_for(owner, id, packet);
-      return false;
+      if (!look_up(cache, packet, type)) return false;
+      stale = packet.stale;
+      cache.totals.stale_reads += stale ? 1 : 0;
     }
-    if (observer_ != nullptr) {
-      observer_->looked_up(
-          message.request,
-          {{end.adapter, type, owner, address}, Outcome::kHit, *stale, calendar_.now(), 0});
+    if (UNLIKELY(observer_ != nullptr)) {
+      observer_->looked_up(packet.message->request,
+                           {&end, type, line, Outcome::kHit, stale, now()});
     }
     return true;
   };
   const auto obtain_once = [&](Needs need, ContextType type, auto owner) {
     if ((needs & need) == 0) return true;
     needs &= ~need;
-    return obtain(type, raw(owner), nic::ContextId{raw(owner)}, 0);
+    return obtain(type, owner, 0);
   };
   if (!obtain_once(kNeedQpc, ContextType::kQpc, end.qp)) return;
   if (!obtain_once(kNeedMpt, ContextType::kMpt, end.region)) return;
-  while ((needs & kNeedMtt) != 0 && packet.translated < packet.bytes) {
+  while ((needs & kNeedMtt) != 0) {
     const int shift = end.page_shift + mtt_shift_;
-    const uint64_t address = end.address + packet.offset + packet.translated;
-    const uint64_t line = address >> shift;
-    packet.translated += std::min<uint64_t>(((line + 1) << shift) - address, packet.bytes);
-    if (!obtain(ContextType::kMtt, raw(end.region), mtt_id(end.region, line), line << shift))
-      return;
+    const uint64_t line = ((end.address + packet.offset) >> shift) + packet.translated++;
+    if (LIKELY(line >= (end.address + packet.offset + packet.bytes - 1) >> shift))
+      needs &= ~kNeedMtt;
+    if (!obtain(ContextType::kMtt, end.region, line % TimedCache::kLines)) return;
   }
+  packet.translated = 0;
   if (obtain_once(kNeedCqc, ContextType::kCqc, end.cq)) pass_in_order<kStage>(packet);
 }
 
-/// Goes on with a packet whose context has come.
-void Pipeline::resume(Packet& packet) {
-  const Picoseconds now = calendar_.now();
-  const Picoseconds stall = std::max<Picoseconds>(now - packet.asked_at, 0);
-  packet.cache->totals.stall += stall;
-  if (observer_ != nullptr) {
-    observer_->looked_up(packet.message->request,
-                         {packet.awaited, packet.outcome, packet.stale, now, stall});
-  }
-  switch (packet.stage) {
-    case Stage::kIssue: return gather_contexts<Stage::kIssue>(packet, packet.needs);
-    case Stage::kServe: return gather_contexts<Stage::kServe>(packet, packet.needs);
-    case Stage::kRespond: return gather_contexts<Stage::kRespond>(packet, packet.needs);
+/// Goes on with a packet whose context has come, and with those that had joined its fetch.
+void Pipeline::answer(Packet& first) {
+  TimedCache& cache = adapter_at(first.stage, *first.message).cache(first.awaited);
+  if (LIKELY(first.kind == Kind::kFetched)) cache.fill(first);
+  const bool stale = first.stale;
+  for (Asker* next = &first; next != nullptr;) {
+    auto& packet = static_cast<Packet&>(*std::exchange(next, next->joined));
+    const Picoseconds stall = std::max<Picoseconds>(now() - packet.trip.now, 0);
+    packet.trip.put_off(now());
+    cache.totals.stall += stall;
+    if (UNLIKELY(stale)) ++cache.totals.stale_reads;
+    if (UNLIKELY(observer_ != nullptr)) {
+      observer_->looked_up(packet.message->request,
+                           {&end_at(packet.stage, *packet.message), packet.awaited, packet.line,
+                            packet.outcome, stale, now(), stall});
+    }
+    // The QPC comes first, so it is there by now.
+    const Needs needs = packet.needs & ~kNeedQpc;
+    switch (packet.stage) {
+      case Stage::kIssue: gather_contexts<Stage::kIssue>(packet, needs); break;
+      case Stage::kServe: gather_contexts<Stage::kServe>(packet, needs); break;
+      case Stage::kRespond: gather_contexts<Stage::kRespond>(packet, needs); break;
+    }
   }
 }
 
 // Packets look up their contexts side by side, but each QP's leave a stage in order.
 template <Stage kStage>
 void Pipeline::pass_in_order(Packet& packet) {
-  QueuePair& qp = *packet.message->qp;
-  Progress& progress = qp.stages[raw(kStage)];
-  packet.stage = kStage;
-  packet.ready = true;
+  Progress& progress = packet.message->qp->stages[raw(kStage)];
   if (UNLIKELY(packet.number != progress.passed)) {
+    packet.stage = kStage;
+    packet.ready = true;
     ++progress.overtakers;
     return;
   }
-  for (Packet* next = &packet;; --progress.overtakers) {
-    Packet& leaving = *std::exchange(next, next->successor);
-    ++progress.passed;
-    leaving.ready = false;
-    leaving.translated = 0;
-    if (kStage == Stage::kIssue) issue(leaving);
-    if (kStage == Stage::kServe) serve(leaving);
-    if (kStage == Stage::kRespond) complete(leaving);
-    if (LIKELY(progress.overtakers == 0) || !next->ready || next->stage != kStage) return;
+  leave<kStage>(packet);
+  if (UNLIKELY(progress.overtakers > 0)) release_overtakers<kStage>(packet);
+}
+
+template <Stage kStage>
+[[gnu::noinline, gnu::flatten]] void Pipeline::release_overtakers(const Packet& gone) {
+  Progress& progress = gone.message->qp->stages[raw(kStage)];
+  for (Packet* next = gone.successor;
+       progress.overtakers > 0 && next->ready && next->stage == kStage; next = next->successor) {
+    --progress.overtakers;
+    next->ready = false;
+    next->trip.put_off(now());
+    leave<kStage>(*next);
   }
 }
 
+template <Stage kStage>
+void Pipeline::leave(Packet& packet) {
+  ++packet.message->qp->stages[raw(kStage)].passed;
+  if (kStage == Stage::kIssue) issue(packet);
+  if (kStage == Stage::kServe) serve(packet);
+  if (kStage == Stage::kRespond) complete(packet);
+}
+
 void Pipeline::issue(Packet& packet) {
-  const Picoseconds now = calendar_.now();
   const Message& message = *packet.message;
   const Request& request = message.request;
   Trip trip = packet.trip;
   if (!fetches(request) && !is_inline(request)) {
-    message.requester->pcie.read(trip, Traffic::kPayload, now, packet.bytes);
+    message.requester->pcie.read(trip, Traffic::kPayload, costs_[packet.bytes].read);
   }
   transmit(trip, request, *message.requester, *message.responder,
            request.opcode == Opcode::kRead ? 0 : packet.bytes);
-  calendar_.schedule(packet, Kind::kRequest, now + trip.length());
+  calendar_.schedule(packet, Kind::kRequest, trip.end());
 }
 
 void Pipeline::serve(Packet& packet) {
-  const Picoseconds now = calendar_.now();
   const Message& message = *packet.message;
   Adapter& adapter = *message.responder;
   Trip trip = packet.trip;
   if (fetches(message.request)) {
     if (message.request.opcode == Opcode::kRead) {
-      adapter.pcie.read(trip, Traffic::kPayload, now, packet.bytes);
+      adapter.pcie.read(trip, Traffic::kPayload, costs_[packet.bytes].read);
     } else {
-      execute_atomic(trip, message);
+      trip = execute_atomic(trip, message);
     }
     transmit(trip, message.request, adapter, *message.requester, packet.bytes);
   } else {
     // The acknowledgement waits for the writes to be sent, but not for them to land.
-    if (consumes_receive(packet)) adapter.pcie.read(trip, Traffic::kControl, now, kReceiveWqeBytes);
-    if (packet.bytes > 0) adapter.pcie.write(trip, now, packet.bytes);
-    if (consumes_receive(packet)) adapter.pcie.write(trip, now, kCqeBytes);
+    if (consumes_receive(packet))
+      adapter.pcie.read(trip, Traffic::kControl, costs_[kReceiveWqeBytes].read);
+    if (packet.bytes > 0) adapter.pcie.write(trip, costs_[packet.bytes].write);
+    if (consumes_receive(packet)) adapter.pcie.write(trip, costs_[kCqeBytes].write);
     if (is_acknowledged(packet)) transmit(trip, message.request, adapter, *message.requester, 0);
   }
-  calendar_.schedule(packet, Kind::kResponse, now + trip.length());
+  calendar_.schedule(packet, Kind::kResponse, trip.end());
 }
 
 // The lock is held while the word is read and written, so the longer of the two counts.
-[[gnu::noinline]] void Pipeline::execute_atomic(Trip& trip, const Message& message) {
-  const Picoseconds now = calendar_.now();
+Trip Pipeline::execute_atomic(Trip trip, const Message& message) {
   Adapter& adapter = *message.responder;
-  const uint32_t lock = message.request.remote.address % adapter.locks.size();
+  if (UNLIKELY(adapter.locks.empty())) adapter.locks.resize(nic_.atomics.locks);
+  const uint32_t lock = message.request.remote.address % nic_.atomics.locks;
   const Picoseconds hold = from_ns(nic_.atomics.hold_ns);
-  const Picoseconds wait = adapter.locks[lock].book(now, hold);
-  adapter.counts.lock_wait += wait;
-  if (observer_ != nullptr) observer_->locked(message.request, lock, now, wait);
+  const Picoseconds start = adapter.locks[lock].book(trip.now, hold);
+  if (observer_ != nullptr) observer_->locked(message.request, start - trip.now);
   const Picoseconds held_until = trip.time + hold;
-  trip.wait_for(wait);
-  adapter.pcie.read(trip, Traffic::kPayload, now, sizeof(uint64_t));
-  adapter.pcie.write(trip, now, sizeof(uint64_t));
+  trip.wait_until(start);
+  adapter.pcie.read(trip, Traffic::kPayload, costs_[kAtomicBytes].read);
+  adapter.pcie.write(trip, costs_[kAtomicBytes].write);
   trip.time = std::max(trip.time, held_until);
+  return trip;
 }
 
 void Pipeline::complete(Packet& packet) {
-  const Picoseconds now = calendar_.now();
   Message& message = *packet.message;
   Adapter& adapter = *message.requester;
   QueuePair& qp = *message.qp;
   Trip trip = packet.trip;
-  if (fetches(message.request)) adapter.pcie.write(trip, now, packet.bytes);
-  if (packet.last) {
+  if (fetches(message.request)) adapter.pcie.write(trip, costs_[packet.bytes].write);
+  qp.next_packet = qp.next_packet == &packet.successor ? &qp.unfollowed : qp.next_packet;
+  if (is_last(packet)) {
     if (!adapter.wqes.remove(message)) {
       ++adapter.counts.wqe_refetches;
-      trip.pass(adapter.pipeline, now, from_ns(nic_.wqe.refetch_ns));
-      adapter.pcie.read(trip, Traffic::kControl, now, wqe_bytes(message.request));
+      trip.pass(adapter.pipeline, from_ns(nic_.wqe.refetch_ns));
+      adapter.pcie.read(trip, Traffic::kControl, costs_[wqe_bytes(message.request)].read);
     }
-    if (message.request.signalled) adapter.pcie.write(trip, now, kCqeBytes);
-    qp.last_completion =
-        std::max(qp.last_completion, now + trip.length() + adapter.pcie.write_latency());
+    if (message.request.signalled) adapter.pcie.write(trip, costs_[kCqeBytes].write);
+    qp.last_completion = std::max(qp.last_completion, trip.end() + adapter.pcie.write_latency());
     calendar_.schedule(message, Kind::kCompletion, qp.last_completion);
+  } else {
+    packets_.give_back(packet);
   }
-  if (qp.newest == &packet) qp.newest = nullptr;
-  packets_.give_back(packet);
   if (UNLIKELY(adapter.packets-- == kMaxPackets)) ask_for_turn(adapter);
 }
 
 // The switch cuts through, so the receiving side adds only the wait for other senders.
 void Pipeline::transmit(Trip& trip, const Request& request, Adapter& from, Adapter& to,
-                        uint32_t payload) {
+                        uint32_t payload) const {
   if (&from == &to && !request.hairpin) return;
   const Traffic traffic = payload > 0 ? Traffic::kPayload : Traffic::kControl;
-  const Picoseconds time = from.link_out.time_for(payload + nic_.link.header_bytes);
-  from.link_out.carry(trip, traffic, calendar_.now(), time);
-  trip.wait_for(to.link_in.wait_to_carry(traffic, calendar_.now(), time));
+  const Picoseconds time = costs_[payload].link;
+  from.link_out.carry(trip, traffic, time);
+  to.link_in.wait_to_carry(trip, traffic, time);
   trip.time += link_latency_;
 }
 

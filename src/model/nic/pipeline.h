@@ -4,37 +4,13 @@
 
 namespace verbatim::model {
 
-/// Types of context, a bit for each.
-using Needs = uint32_t;
-
-/// At most an MTU of a message.
-struct Packet : Asker {
-  Message* message;
-  /// The next of its QP.
-  Packet* successor;
-  uint32_t number;
-  uint32_t offset;
-  uint32_t bytes;
-  bool last;
-  Stage stage;
-  /// It has its contexts, and waits only for the packet before it.
-  bool ready;
-  /// How far into the packet the translations so far reach.
-  uint32_t translated;
-  /// While it stalls: what for, where, since when, and what the stage needs after that.
-  Context awaited;
-  TimedCache* cache;
-  Picoseconds asked_at;
-  Needs needs;
-  /// What it has booked in this stage, and must still spend.
-  Trip trip;
-};
-
 /// Takes messages from a doorbell to a kCompletion event, on any of the adapters.
 class Pipeline {
  public:
-  Pipeline(const NicSpec& nic, Calendar& calendar, Observer* observer)
-      : nic_(nic), calendar_(calendar), observer_(observer) {}
+  Pipeline(const NicSpec& nic, Observer* observer);
+
+  Calendar& calendar() { return calendar_; }
+  Picoseconds now() const { return calendar_.now(); }
 
   /// Rings one doorbell, no earlier than `at`, for messages of one QP.
   void ring(Line<Message>& list, Picoseconds at);
@@ -42,6 +18,15 @@ class Pipeline {
   Event& run();
 
  private:
+  /// What some bytes take of each resource, on any adapter.
+  struct Cost {
+    /// Payload moves through the pipeline one TLP at a time.
+    uint32_t steps;
+    Picoseconds link;
+    Pcie::Read read;
+    Pcie::Write write;
+  };
+
   void hear_doorbell(Message& first);
   void ask_for_turn(Adapter& adapter);
   void take_turn(Adapter& adapter, bool wqe_came_along);
@@ -51,23 +36,25 @@ class Pipeline {
   void begin_responding(Packet& packet);
   template <Stage kStage>
   void gather_contexts(Packet& packet, Needs needs);
-  void resume(Packet& packet);
+  void answer(Packet& first);
   template <Stage kStage>
   void pass_in_order(Packet& packet);
+  template <Stage kStage>
+  void release_overtakers(const Packet& gone);
+  template <Stage kStage>
+  void leave(Packet& packet);
 
   void issue(Packet& packet);
   void serve(Packet& packet);
-  void execute_atomic(Trip& trip, const Message& message);
+  Trip execute_atomic(Trip trip, const Message& message);
   void complete(Packet& packet);
-  void transmit(Trip& trip, const Request& request, Adapter& from, Adapter& to, uint32_t payload);
+  void transmit(Trip& trip, const Request& request, Adapter& from, Adapter& to,
+                uint32_t payload) const;
 
-  const NicSpec& nic_;
-  Calendar& calendar_;
+  const NicSpec nic_;
   Observer* observer_;
   Pool<Packet> packets_;
 
-  /// Payload moves through the pipeline one TLP at a time.
-  const Pieces steps_{nic_.pcie.max_payload};
   const int mtt_shift_ = std::countr_zero(nic_.pages_per_mtt_entry());
   const Picoseconds turn_ = from_ns(nic_.pipeline.turn_ns);
   const Picoseconds issue_ = from_ns(nic_.pipeline.issue_ns);
@@ -76,6 +63,9 @@ class Pipeline {
   const Picoseconds ack_ = from_ns(nic_.pipeline.ack_ns);
   const Picoseconds qp_gap_ = from_ns(nic_.pipeline.qp_ns);
   const Picoseconds link_latency_ = from_ns(nic_.link.latency_ns);
+  Calendar calendar_;
+  /// By the bytes, for as many as a packet or a WQE has.
+  std::array<Cost, std::max(NicSpec::kMaxMtu, kMaxInlineBytes + kWqeBlockBytes) + 1> costs_;
 };
 
 }  // namespace verbatim::model

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "model/nic/spec.h"
 
-/// The resources that serve in order of arrival. Each is booked at the present time and says how
-/// long the wait is, so it needs no events of its own.
+/// The resources that serve in order of arrival. Each is booked at the present time and says when
+/// the job can start, so it needs no events of its own.
 namespace verbatim::model {
 
 constexpr Picoseconds from_ns(double nanoseconds) {
@@ -26,12 +27,12 @@ class Pieces {
 
 class Server {
  public:
-  /// Gives the wait until the job starts.
+  /// Gives when the job starts.
   Picoseconds book(Picoseconds now, Picoseconds time) {
     const Picoseconds start = std::max(free_at_, now);
     free_at_ = start + time;
     booked_ += time;
-    return start - now;
+    return start;
   }
 
   Picoseconds busy_until(Picoseconds now) const { return booked_ - backlog(now); }
@@ -41,21 +42,26 @@ class Server {
   Picoseconds backlog(Picoseconds now) const { return std::max<Picoseconds>(free_at_ - now, 0); }
 
   Picoseconds free_at_ = 0;
-  Picoseconds booked_ = 0;
+  /// Set apart, or GCC updates the two as a vector, which takes twice the instructions.
+  alignas(16) Picoseconds booked_ = 0;
 };
 
 /// A way through several servers, one after another. Their queues drain side by side, so only the
 /// longest wait counts.
 struct Trip {
-  Picoseconds wait = 0;
+  /// When the servers are booked.
+  Picoseconds now = 0;
+  Picoseconds start = now;
   Picoseconds time = 0;
 
-  void wait_for(Picoseconds other) { wait = std::max(wait, other); }
-  void pass(Server& server, Picoseconds now, Picoseconds its_time) {
-    wait_for(server.book(now, its_time));
+  void wait_until(Picoseconds other) { start = std::max(start, other); }
+  void pass(Server& server, Picoseconds its_time) {
+    wait_until(server.book(now, its_time));
     time += its_time;
   }
-  Picoseconds length() const { return wait + time; }
+  /// It has stood still until `later`, and all its waits are yet to come.
+  void put_off(Picoseconds later) { start += later - std::exchange(now, later); }
+  Picoseconds end() const { return start + time; }
 };
 
 /// A NIC's arbiters keep doorbells, WQEs, contexts and bare headers from queueing behind payload.
@@ -69,16 +75,17 @@ class Wire : public Server {
   Picoseconds time_for(uint32_t bytes) const { return bytes * per_256_bytes_ >> 8; }
 
   /// Control traffic waits only for its own kind, but takes its time from later payload.
-  Picoseconds wait_to_carry(Traffic traffic, Picoseconds now, Picoseconds time) {
-    const Picoseconds wait = book(now, time);
-    if (traffic == Traffic::kPayload) return wait;
-    const Picoseconds start = std::max(control_free_at_, now);
-    control_free_at_ = start + time;
-    return start - now;
+  void wait_to_carry(Trip& trip, Traffic traffic, Picoseconds time) {
+    Picoseconds start = book(trip.now, time);
+    if (traffic == Traffic::kControl) {
+      start = std::max(control_free_at_, trip.now);
+      control_free_at_ = start + time;
+    }
+    trip.wait_until(start);
   }
 
-  void carry(Trip& trip, Traffic traffic, Picoseconds now, Picoseconds time) {
-    trip.wait_for(wait_to_carry(traffic, now, time));
+  void carry(Trip& trip, Traffic traffic, Picoseconds time) {
+    wait_to_carry(trip, traffic, time);
     trip.time += time;
   }
 
@@ -105,7 +112,8 @@ class Pcie {
   explicit Pcie(const PcieSpec& spec)
       : to_host(spec.gbps),
         to_nic(spec.gbps),
-        tlps_(std::min(spec.max_payload, spec.max_read)),
+        writes_(spec.max_payload),
+        completions_(std::min(spec.max_payload, spec.max_read)),
         reads_(spec.max_read),
         read_(from_ns(spec.read_ns)),
         write_(from_ns(spec.write_ns)),
@@ -114,36 +122,32 @@ class Pcie {
   Read read_of(uint32_t bytes) const {
     const uint32_t parts = reads_.of(bytes);
     return {to_host.time_for(parts * kRequestBytes),
-            to_nic.time_for(bytes + tlps_.of(bytes) * kCompletionBytes), parts * per_tag_};
+            to_nic.time_for(bytes + completions_.of(bytes) * kCompletionBytes), parts * per_tag_};
   }
   Write write_of(uint32_t bytes) const {
-    return {to_host.time_for(bytes + tlps_.of(bytes) * kRequestBytes)};
+    return {to_host.time_for(bytes + writes_.of(bytes) * kRequestBytes)};
   }
 
   /// The NIC reads host memory. Each part needs a tag for a round trip. The tags are a token
   /// bucket: all can be taken at once, and they come back evenly.
-  void read(Trip& trip, Traffic traffic, Picoseconds now, Read transfer) {
-    to_host.carry(trip, Traffic::kControl, now, transfer.to_host);
-    to_nic.carry(trip, traffic, now, transfer.to_nic);
-    trip.wait_for(tags.book(now, transfer.tags) + transfer.tags - read_);
+  void read(Trip& trip, Traffic traffic, const Read& transfer) {
+    // The request passes payload, and is smaller than its answer, so only that has to wait.
+    to_host.book(trip.now, transfer.to_host);
+    trip.time += transfer.to_host;
+    to_nic.carry(trip, traffic, transfer.to_nic);
+    trip.wait_until(tags.book(trip.now, transfer.tags) + transfer.tags - read_);
     trip.time += read_;
-  }
-  void read(Trip& trip, Traffic traffic, Picoseconds now, uint32_t bytes) {
-    read(trip, traffic, now, read_of(bytes));
   }
 
   /// The NIC sends a write, which lands write_latency() after the trip.
-  void write(Trip& trip, Picoseconds now, Write transfer) {
-    to_host.carry(trip, Traffic::kPayload, now, transfer.wire);
-  }
-  void write(Trip& trip, Picoseconds now, uint32_t bytes) { write(trip, now, write_of(bytes)); }
+  void write(Trip& trip, Write transfer) { to_host.carry(trip, Traffic::kPayload, transfer.wire); }
   Picoseconds write_latency() const { return write_; }
 
   /// The processor writes a register of the NIC. Gives how long that takes to arrive.
-  Picoseconds ring(Picoseconds now, uint32_t bytes) {
-    Trip trip;
-    to_nic.carry(trip, Traffic::kControl, now, write_of(bytes).wire);
-    return trip.length() + write_;
+  Picoseconds ring(Picoseconds now, Write transfer) {
+    Trip trip{now};
+    to_nic.carry(trip, Traffic::kControl, transfer.wire);
+    return trip.end() - now + write_;
   }
 
   Wire to_host;
@@ -151,7 +155,8 @@ class Pcie {
   Server tags;
 
  private:
-  Pieces tlps_;
+  Pieces writes_;
+  Pieces completions_;
   Pieces reads_;
   Picoseconds read_;
   Picoseconds write_;

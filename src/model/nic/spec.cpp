@@ -45,7 +45,8 @@ Parameters parameters_of(NicSpec& nic) {
   };
   all.add_real("link.gbps", nic.link.gbps, 1, 1e5, "Data rate each way, of all ports together");
   add_time("link.latency_ns", nic.link.latency_ns, "One way, with a switch and both NICs' ports");
-  all.add_power_of_two("link.mtu", nic.link.mtu, 256, 4096, "The most payload in a packet");
+  all.add_power_of_two("link.mtu", nic.link.mtu, 256, NicSpec::kMaxMtu,
+                       "The most payload in a packet");
   all.add_count("link.header_bytes", nic.link.header_bytes, 0, 1024, "What each packet adds");
 
   all.add_real("pcie.gbps", nic.pcie.gbps, 1, 1e5, "Data rate each way, before TLP headers");

@@ -37,6 +37,8 @@ struct CacheSpec {
 
 /// A NIC, as its file describes it. spec.cpp says what each member means.
 struct NicSpec {
+  static constexpr uint32_t kMaxMtu = 4096;
+
   std::string name;
   std::string description;
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "model/nic/calendar.h"
 #include "model/nic/observer.h"
 #include "model/nic/servers.h"
@@ -23,19 +21,25 @@ struct alignas(16) HostContext {
 
 /// One that asks a cache for a context, and may be left waiting.
 struct Asker : Event {
-  nic::ContextId id{};
-  /// The index of its HostContext. A region's translations share the region's.
-  uint32_t owner = 0;
   Outcome outcome{};
   bool stale = false;
-  /// If it makes a fetch: what that read, and those who have joined it.
+  /// The index of its HostContext. A region's translations share the region's.
+  uint32_t owner = 0;
+  /// Which of those translations, or zero.
+  uint32_t line = 0;
+  /// If it makes a fetch, what that read.
   uint32_t contents = 0;
-  Line<Asker> merged;
+  /// Those who have joined its fetch hang on it in a chain.
+  Asker* joined = nullptr;
+  Asker* last_joined = nullptr;
 };
 
 /// The device's GCCache, for one type of context, with simulated fetches.
 class TimedCache {
  public:
+  /// Every Asker's line is below this.
+  static constexpr uint32_t kLines = 1U << 31;
+
   /// What an adapter's caches share.
   struct Surroundings {
     Calendar& calendar;
@@ -49,19 +53,18 @@ class TimedCache {
   /// More HostContexts have been added.
   void grow() { shortcuts_.resize(host_.size(), kNoShortcut); }
 
-  /// On a hit, whether what it found is stale.
-  std::optional<bool> try_hit(uint32_t owner, nic::ContextId id) {
-    if (UNLIKELY(blocked_)) return std::nullopt;
-    if (shortcuts_[owner] != raw(id)) return shortcuts_suffice_ ? std::nullopt : search(owner, id);
+  /// Counts a hit, if it can be told at a glance. That is never a stale one.
+  bool hits_at_once(uint32_t owner, uint32_t line) {
+    if (UNLIKELY(blocked_) || shortcuts_[owner] != line) return false;
     ++totals.hits;
-    return false;
+    return true;
   }
 
-  /// For one that did not hit. It gets a kAnswered event, or else a kFetched one, for which the
-  /// caller calls fill().
-  void wait_for(uint32_t owner, nic::ContextId id, Asker& asker);
+  /// For one that did not hit at once. If it does not hit now either, it joins another's fetch, or
+  /// gets a kAnswered event, or else a kFetched one, for which the caller calls fill().
+  bool look_up(Asker& asker);
 
-  /// Installs what `fetcher` has read, which answers it and wakes those who waited.
+  /// Installs what `fetcher` has read, which answers it and those who have joined it.
   void fill(Asker& fetcher);
 
   /// The driver is changing this HostContext's version or contents.
@@ -86,35 +89,36 @@ class TimedCache {
     uint32_t owner;
     uint32_t contents;
   };
-  static constexpr uint64_t kNoShortcut = UINT64_MAX;
+  static constexpr uint32_t kNoShortcut = kLines;
+  static constexpr size_t kBanks = 64;
 
-  std::optional<bool> search(uint32_t owner, nic::ContextId id);
-  /// Counts a stale read if so.
-  bool is_stale(uint32_t owner, uint32_t contents);
+  nic::ContextId id_of(uint32_t owner, uint32_t line) const;
+  nic::MissTable<Asker*>& bank_of(nic::ContextId id) { return misses_[raw(id) % kBanks]; }
+  /// On a hit, notes whether what it found is stale.
+  bool search(Asker& asker);
   /// False if there is no room for it.
   bool start_miss(Asker& asker);
-  void install(const Asker& fetcher);
   void evict(Entry& entry);
   void retry_queued();
-  void wake(Asker& asker);
 
-  nic::CacheSets<Entry> sets_;
-  nic::MissTable<Asker*> misses_;
-  std::vector<HostContext>& host_;
-  Surroundings around_;
-  const MissPolicy policy_;
-  const ClearProtocol protocol_;
-  /// By owner, the id of an entry that is known to be cached, current and not stale. Most lookups
+  /// By owner, the line of an entry that is known to be cached, current and not stale. Most lookups
   /// need no more, and are spared the search of a set.
-  std::vector<uint64_t> shortcuts_;
+  std::vector<uint32_t> shortcuts_;
   /// Whether every entry that can hit has one: an owner has only one entry, and it is never stale.
   const bool shortcuts_suffice_;
+  bool blocked_ = false;
   /// Until a Clear, no entry is outdated.
   bool ever_changed_ = false;
   /// Whether the NIC changes these contexts, as it does a QP's PSNs and a CQ's index.
   const bool dirtied_;
-  bool blocked_ = false;
+  const bool translates_;
+  const MissPolicy policy_;
+  const ClearProtocol protocol_;
+  nic::CacheSets<Entry> sets_;
+  std::vector<HostContext>& host_;
+  Surroundings around_;
   const uint32_t slots_;
+  uint32_t free_slots_ = slots_;
   const Pcie::Read fetch_;
   const Pcie::Write write_back_;
   const Picoseconds fill_;
@@ -123,6 +127,8 @@ class TimedCache {
   /// Those who wait for room in the table, and for a Clear.
   Line<Asker> queued_;
   Line<Asker> held_;
+  /// The table is in banks, by id, so that a search of it seldom meets another context's fetch.
+  std::array<nic::MissTable<Asker*>, kBanks> misses_;
 };
 
 }  // namespace verbatim::model

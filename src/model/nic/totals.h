@@ -28,6 +28,9 @@ enum class Resource : uint8_t {
 };
 inline constexpr size_t kResources = raw(Resource::kLatency);
 
+/// Picoseconds summed over requests that wait side by side, which can outgrow an integer.
+using Waits = double;
+
 struct CacheTotals {
   uint64_t hits = 0;
   uint64_t misses = 0;
@@ -35,7 +38,7 @@ struct CacheTotals {
   uint64_t write_backs = 0;
   uint64_t stale_reads = 0;
   /// Summed over requests, so compare it with Totals::latency.
-  Picoseconds stall = 0;
+  Waits stall = 0;
   /// What the misses took of the pipeline's own time.
   Picoseconds pipeline = 0;
 
@@ -50,7 +53,6 @@ struct AdapterTotals {
   uint64_t wqe_fetches = 0;
   uint64_t wqe_refetches = 0;
   uint64_t clears = 0;
-  Picoseconds lock_wait = 0;
   std::array<CacheTotals, kContextTypes> caches{};
   /// From 0 to 1, by Resource.
   std::array<double, kResources> utilisation{};
@@ -68,7 +70,7 @@ struct Bottleneck {
 struct Totals {
   Picoseconds elapsed = 0;
   /// From post to completion, summed over requests.
-  Picoseconds latency = 0;
+  Waits latency = 0;
   std::vector<AdapterTotals> adapters;
 
   uint64_t requests() const;

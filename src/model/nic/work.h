@@ -56,12 +56,10 @@ struct End {
 
 /// A work request with one scatter entry. Give further entries as unsignalled requests before it.
 struct Request {
-  Pace pace;
   End local;
   /// For a Send, the buffer is that of the receive which it consumes. Both ends may be on one
   /// adapter, and the request then stays off the link.
   End remote;
-  Origin origin{};
   uint32_t bytes = 0;
   Opcode opcode = Opcode::kWrite;
   /// False for UC and UD, which are not acknowledged.
@@ -71,6 +69,8 @@ struct Request {
   bool rings_doorbell = true;
   /// Goes out on the link and back, even if both ends are on one adapter.
   bool hairpin = false;
+  Origin origin{};
+  Pace pace;
 };
 
 /// The driver changes or destroys a context, under a Clear. The thread waits for it.

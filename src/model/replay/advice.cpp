@@ -122,6 +122,7 @@ std::string owner_of(AdapterId adapter, const Baseline& baseline) {
 }  // namespace
 
 std::optional<Profile::Advice> propose(Remedy remedy, const Baseline& baseline) {
+  if (baseline.replay.requests == 0 && remedy != Remedy::kPadLines) return std::nullopt;
   switch (remedy) {
     case Remedy::kShareQps: return share_qps(baseline);
     case Remedy::kShareCqs: return share_cqs(baseline);
@@ -141,11 +142,10 @@ std::string bottleneck_of(const Baseline& baseline) {
   const auto [resource, adapter, utilisation] = replay.bottleneck();
   std::string detail;
   if (resource == Resource::kLatency) {
-    Picoseconds stall = 0;
+    Waits stall = 0;
     for (size_t type = 0; type < kContextTypes; ++type)
       stall += replay.totals.cache(ContextType(type)).stall;
-    const double share =
-        double(stall) / double(std::max<Picoseconds>(replay.totals.latency, stall + 1));
+    const double share = stall / std::max(replay.totals.latency, stall + 1);
     if (share >= 0.05)
       detail = fmt::format("; {} of it is spent waiting for contexts", percentage(share));
   } else if (resource < Resource::kClears && replay.users.size() > 1) {

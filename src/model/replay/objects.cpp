@@ -15,12 +15,6 @@ uint64_t page_bytes_of(const trace::Registered& region) {
   return region.device_memory ? kLargest : std::clamp(region.page_bytes, os::kPageBytes, kLargest);
 }
 
-template <class Map, class Key>
-auto* find_in(Map& map, Key key) {
-  const auto found = map.find(key);
-  return found != map.end() ? &found->second : nullptr;
-}
-
 }  // namespace
 
 uint32_t Objects::Numbers::take(trace::Pid owner) {
@@ -64,7 +58,7 @@ void Objects::remove(const Process& process) {
       adapter_numbers_.release(raw(*process.adapter));
     }
   }
-  processes_.erase(trace::Pid(process.pid));
+  processes_.erase(process.pid);
 }
 
 void Objects::add(Process& owner, const trace::QpCreated& created, trace::StackId site) {
@@ -87,7 +81,14 @@ void Objects::add(Process& owner, const trace::Registered& registered, trace::St
   if (const Region* old = find(registered.rkey)) remove(*old);
   const bool pooled = scenario_.has(Remedy::kMergeRegions) ||
                       (scenario_.has(Remedy::kKeepRegistrations) && owner.adapter);
-  by_lkey_[registered.lkey] = &(regions_[registered.rkey] = {&owner, registered, site, pooled});
+  by_lkey_[registered.lkey] = &put(owner, registered, site, pooled);
+}
+
+Objects::Region& Objects::put(Process& owner, const trace::Registered& registered,
+                              trace::StackId site, bool pooled) {
+  const uint8_t least = scenario_.has(Remedy::kHugePages) ? kHugePageShift : 0;
+  const auto shift = std::max<uint8_t>(std::bit_width(page_bytes_of(registered)) - 1, least);
+  return regions_[registered.rkey] = {&owner, registered, site, pooled, shift};
 }
 
 Objects::Region* Objects::find(RKey key) { return regions_.find(key); }
@@ -100,7 +101,7 @@ Objects::Region* Objects::find(LKey key) {
 Objects::Region& Objects::find_or_invent(RKey key, Process& owner) {
   if (Region* known = find(key)) return *known;
   ++invented_;
-  return regions_[key] = {&owner, {.rkey = key}, {}, scenario_.has(Remedy::kMergeRegions)};
+  return put(owner, {.rkey = key}, {}, scenario_.has(Remedy::kMergeRegions));
 }
 
 void Objects::remove(const Region& region) {
@@ -118,12 +119,10 @@ void Objects::forget_invented() {
   invented_ = 0;
 }
 
-AdapterId Objects::adapter_of(Process& process) {
+[[gnu::noinline]] AdapterId Objects::adapter_of(Process& process) {
   if (process.adapter) return *process.adapter;
   const bool shares = scenario_.adapters == Adapters::kPerHost && process.pid != kUnrecorded;
-  if (const AdapterId* hosts = shares ? find_in(hosts_, process.host) : nullptr) {
-    return *(process.adapter = *hosts);
-  }
+  if (shares && hosts_.contains(process.host)) return *(process.adapter = hosts_[process.host]);
   const uint32_t number = adapter_numbers_.take(process.pid);
   require(number < kMaxAdapters, "the trace needs more than 4,096 adapters; try --adapters host");
   if (number == adapters_.size()) adapters_.emplace_back();
@@ -149,7 +148,7 @@ CqId Objects::id_of(Process& process, trace::ObjectId object) {
   return *cq.id;
 }
 
-Objects::QpContexts Objects::make_contexts(Qp& qp) {
+[[gnu::noinline]] Objects::QpContexts Objects::make_contexts(Qp& qp) {
   Process& owner = *qp.process;
   const QpId id{take(owner, ContextType::kQpc)};
   if (tally_ != nullptr) tally_->name(*owner.adapter, id, {qp.is.qp, owner.pid, qp.created});
@@ -157,7 +156,7 @@ Objects::QpContexts Objects::make_contexts(Qp& qp) {
 }
 
 /// The first few QPs toward a process keep their contexts, and the rest take those in turn.
-Objects::QpContexts Objects::shared_contexts(Qp& qp, const Qp& other) {
+[[gnu::noinline]] Objects::QpContexts Objects::shared_contexts(Qp& qp, const Qp& other) {
   const Transport transport = qp.is.transport;
   const trace::Pid toward = transport == Transport::kUd ? kUnrecorded : other.process->pid;
   std::deque<QpContexts>& shared = qp.process->shared_qps[{toward, transport}];
@@ -176,7 +175,7 @@ End Objects::end_of(Qp& qp, const Qp& other, bool sends) {
           .adapter = *qp.process->adapter};
 }
 
-RegionId Objects::new_id(const Region& region) {
+[[gnu::noinline]] RegionId Objects::new_id(const Region& region) {
   Process& owner = *region.process;
   const RegionId id{take(owner, ContextType::kMpt)};
   if (tally_ != nullptr) {
@@ -187,20 +186,19 @@ RegionId Objects::new_id(const Region& region) {
   return id;
 }
 
-RegionId Objects::own_id(Region& region) {
-  if (!region.id) region.id = new_id(region);
-  return *region.id;
+RegionId Objects::id_to_clear(const Region& region) {
+  return region.id ? *region.id : RegionId{take(*region.process, ContextType::kMpt)};
 }
 
 void Objects::set_buffer(End& end, Region& region, uint64_t address) {
   Process& owner = *region.process;
   // The key is a wrong one, and the request fails.
-  if (adapter_of(owner) != end.adapter) return;
-  if (region.pooled && !owner.pool) owner.pool = new_id(region);
-  end.region = region.pooled ? *owner.pool : own_id(region);
+  if (UNLIKELY(owner.adapter != end.adapter) && adapter_of(owner) != end.adapter) return;
+  std::optional<RegionId>& id = region.pooled ? owner.pool : region.id;
+  if (UNLIKELY(!id)) id = new_id(region);
+  end.region = *id;
   end.address = address;
-  end.page_shift = std::countr_zero(std::bit_floor(page_bytes_of(region.is)));
-  if (scenario_.has(Remedy::kHugePages)) end.page_shift = std::max(end.page_shift, kHugePageShift);
+  end.page_shift = region.page_shift;
 }
 
 }  // namespace verbatim::model::replay

@@ -61,7 +61,7 @@ class Objects {
     /// Once it has had traffic.
     std::optional<AdapterId> adapter;
     std::unordered_map<trace::ObjectId, Cq> cqs;
-    std::unordered_map<trace::ObjectId, ReceiveQueue> receive_queues;
+    Index<trace::ObjectId, ReceiveQueue> receive_queues;
     /// Speaks for a QP that only sends.
     Progress received{};
     /// For the remedies. The QPs are by the process at their other end.
@@ -86,6 +86,7 @@ class Objects {
     trace::Registered is;
     trace::StackId registered;
     bool pooled;
+    uint8_t page_shift;
     std::optional<RegionId> id;
 
     uint64_t address_of(uint64_t iova) const { return is.address + (iova - is.iova); }
@@ -118,8 +119,8 @@ class Objects {
   /// `qp`'s end of a request that goes to or comes from `other`.
   End end_of(Qp& qp, const Qp& other, bool sends);
   void set_buffer(End& end, Region& region, uint64_t address);
-  /// The region's own context, which a pooled one needs only to be cleared.
-  RegionId own_id(Region& region);
+  /// One that has had no traffic, or is pooled, gets a context only for this.
+  RegionId id_to_clear(const Region& region);
   /// The model has cleared the context, which has no object any more.
   void release(AdapterId adapter, ContextType type, uint32_t number);
 
@@ -147,6 +148,8 @@ class Objects {
 
   AdapterId adapter_of(Process& process);
   uint32_t take(Process& process, ContextType type);
+  Region& put(Process& owner, const trace::Registered& registered, trace::StackId site,
+              bool pooled);
   RegionId new_id(const Region& region);
   CqId id_of(Process& process, trace::ObjectId cq);
   QpContexts make_contexts(Qp& qp);
@@ -154,7 +157,7 @@ class Objects {
 
   const Scenario& scenario_;
   Tally* tally_;
-  std::unordered_map<trace::Pid, Process> processes_;
+  Index<trace::Pid, Process> processes_;
   Index<QpNumber, Qp> qps_;
   Index<RKey, Region> regions_;
   Index<LKey, Region*> by_lkey_;

@@ -79,7 +79,9 @@ class Profiler {
         scenario_(std::move(scenario)),
         profile_(profile),
         tally_(trace.stacks().size()),
-        baseline_(play(scenario_, &tally_)) {}
+        baseline_(play(scenario_, &tally_)) {
+    scenario_.follows_lines = baseline_.stalled;
+  }
 
   void describe_baseline() {
     tally_.write_to(profile_);
@@ -130,7 +132,8 @@ class Profiler {
       }
     }
     Scenario improved = scenario_;
-    adopt_what_helps(left, improved, baseline_);
+    // Without requests there is no rate to raise.
+    if (baseline_.requests > 0) adopt_what_helps(left, improved, baseline_);
     if (improved.remedies.any() && !left.empty()) {
       adopt_what_helps(left, improved, play_all({improved}).front());
     }
@@ -213,10 +216,8 @@ Profile make_profile(const recording::TraceFile& trace, const NicSpec& nic,
   const Adapters natural = survey.hosts.size() > 1 ? Adapters::kPerHost : Adapters::kPerProcess;
   Profiler profiler(trace, {nic, processor, adapters.value_or(natural)}, profile);
   profiler.describe_baseline();
-  if (profile.requests > 0) {
-    profiler.vary_cache_size();
-    profiler.advise();
-  }
+  if (profile.requests > 0) profiler.vary_cache_size();
+  profiler.advise();
   return profile;
 }
 

@@ -20,15 +20,18 @@ constexpr Picoseconds kRegistrationWork = 10'000 * kNanosecond;
 constexpr Picoseconds kPinningWorkPerPage = 50 * kNanosecond;
 constexpr size_t kMaxInvented = 1 << 18;
 
-class Player final : Observer {
+class Player {
  public:
   Player(uint32_t run, const Scenario& scenario, Tally* tally)
       : run_(run),
         scenario_(scenario),
-        tally_(tally),
         objects_(scenario, tally),
-        model_(scenario.nic, this),
-        threads_(model_, scenario.has(Remedy::kBatchPosts)) {}
+        model_(scenario.nic, tally),
+        threads_(model_, scenario.has(Remedy::kBatchPosts)) {
+    model_.when_cleared([this](const Change& change) {
+      if (Tag::of(change.origin).ends) objects_.release(change.adapter, change.type, change.number);
+    });
+  }
 
   void handle(const Event& event) {
     if (objects_.invented() > kMaxInvented) {
@@ -78,7 +81,7 @@ class Player final : Observer {
   void on(const Event& event, const trace::ProcessEnded& /*what*/) {
     const Process& process = objects_.process(event.process);
     if (process.adapter) threads_.drain();
-    if (caches_) caches_->forget(event.process);
+    if (caches_ && process.ours) caches_->forget(event.process);
     pending_.erase(event.process);
     objects_.remove(process);
   }
@@ -125,8 +128,7 @@ class Player final : Observer {
     Process& process = objects_.process(event.process);
     objects_.add(process, region, event.stack);
     make_changes(process);
-    const auto pending = pending_.find(process.pid);
-    if (pending == pending_.end() || !pending->second.has_deregistered) return;
+    if (!pending_[process.pid].has_deregistered) return;
     const bool pins = (region.access & IBV_ACCESS_ON_DEMAND) == 0;
     const uint64_t pages = pins ? region.length / std::max(region.page_bytes, os::kPageBytes) : 0;
     threads_[event.thread].work(kRegistrationWork + Picoseconds(pages) * kPinningWorkPerPage);
@@ -137,7 +139,7 @@ class Player final : Observer {
     if (region == nullptr) return;
     Process& owner = *region->process;
     if (owner.adapter && !scenario_.has(Remedy::kKeepRegistrations)) {
-      defer(event, owner, ContextType::kMpt, raw(objects_.own_id(*region)), true);
+      defer(event, owner, ContextType::kMpt, raw(objects_.id_to_clear(*region)), true);
     }
     objects_.remove(*region);
   }
@@ -155,9 +157,7 @@ class Player final : Observer {
   }
 
   void make_changes(const Process& process) {
-    const auto found = pending_.find(process.pid);
-    if (found == pending_.end()) return;
-    Pending& pending = found->second;
+    Pending& pending = pending_[process.pid];
     for (const auto& [thread, change] : pending.changes) {
       threads_.change(threads_[thread], change);
       if (change.type != ContextType::kMpt) continue;
@@ -169,7 +169,7 @@ class Player final : Observer {
 
   // Requests.
 
-  void on(const Event& event, const trace::SendPosted& post) {
+  [[gnu::flatten]] void on(const Event& event, const trace::SendPosted& post) {
     Qp* qp = objects_.find(post.qp);
     if (qp == nullptr) return;
     Qp& peer = objects_.peer_of(*qp, post.target);
@@ -231,10 +231,10 @@ class Player final : Observer {
     result_.bytes += bytes;
     return {.local = objects_.end_of(from, to, true),
             .remote = objects_.end_of(to, from, false),
-            .origin = Tag{site}.origin(),
             .bytes = bytes,
             .opcode = opcode,
-            .reliable = is_reliable(from.is.transport) && is_reliable(to.is.transport)};
+            .reliable = is_reliable(from.is.transport) && is_reliable(to.is.transport),
+            .origin = Tag{site}.origin()};
   }
 
   /// The remote side of a Write, a Read or an atomic.
@@ -330,24 +330,26 @@ class Player final : Observer {
 
   // The host's caches.
 
-  host::Coherence& caches() {
+  [[gnu::noinline]] host::Coherence& caches() {
     if (!caches_) caches_.emplace(scenario_.processor);
     return *caches_;
   }
+
+  bool follows(const Process& process) const { return process.ours && scenario_.follows_lines; }
 
   uint64_t now_ns() const { return model_.now() / kNanosecond; }
 
   void dma(const Request& request, const Region& region, uint64_t address, uint64_t length,
            host::Operation operation) {
     const Process& owner = *region.process;
-    if (!owner.observed || !owner.ours || region.is.device_memory || length == 0) return;
+    if (!owner.observed || !follows(owner) || region.is.device_memory || length == 0) return;
     caches().access({owner.pid, host::kNic, Tag::of(request.origin).site,
                      address % limits::kAddressEnd, std::min(length, limits::kMessageBytes),
                      operation, 1, 0, now_ns()});
   }
 
   void on(const Event& event, const trace::Accessed& access) {
-    if (!objects_.process(event.process).ours) return;
+    if (!follows(objects_.process(event.process))) return;
     const host::Bounces bounces =
         caches()
             .access({event.process, event.thread, event.stack, access.address, access.length,
@@ -357,37 +359,22 @@ class Player final : Observer {
     const uint64_t lines = std::max<uint64_t>(access.length / host::kLineBytes, 1);
     const uint64_t stall =
         bounces.stall_ns - (scenario_.has(Remedy::kPadLines) ? bounces.false_stall_ns : 0);
-    if (stall > 0) threads_[event.thread].work(Picoseconds(stall / lines) * kNanosecond);
+    if (stall == 0) return;
+    result_.stalled = true;
+    threads_[event.thread].work(Picoseconds(stall / lines) * kNanosecond);
   }
 
   void on(const Event& event, const trace::PagesLost& lost) {
     if (caches_) caches_->forget(event.process, lost.address, lost.length);
   }
 
-  // What the model tells.
-
-  void looked_up(const Request& request, const Lookup& lookup) override {
-    if (tally_ != nullptr) tally_->looked_up(request, lookup);
-  }
-  void locked(const Request& request, uint32_t lock, Picoseconds at, Picoseconds wait) override {
-    if (tally_ != nullptr) tally_->locked(request, lock, at, wait);
-  }
-  void finished(const Request& request, Picoseconds posted, Picoseconds at) override {
-    if (tally_ != nullptr) tally_->finished(request, posted, at);
-  }
-  void cleared(const Change& change, Picoseconds begin, Picoseconds end) override {
-    if (tally_ != nullptr) tally_->cleared(change, begin, end);
-    if (Tag::of(change.origin).ends) objects_.release(change.adapter, change.type, change.number);
-  }
-
   uint32_t run_;
   const Scenario& scenario_;
-  Tally* tally_;
   Objects objects_;
   NicModel model_;
   Threads threads_;
   std::optional<host::Coherence> caches_;
-  std::map<trace::Pid, Pending> pending_;
+  Index<trace::Pid, Pending> pending_;
   Replay result_;
 };
 

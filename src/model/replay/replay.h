@@ -18,6 +18,8 @@ struct Replay {
   /// Of the requests, those whose other end was not recorded.
   uint64_t to_unrecorded = 0;
   uint64_t from_unrecorded = 0;
+  /// Whether any thread had to wait for a cache line.
+  bool stalled = false;
   /// The NIC's time, unless a thread had more work than that.
   Picoseconds duration = 0;
   /// By AdapterId. Zero stands for the peers that were not recorded.

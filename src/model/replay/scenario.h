@@ -35,6 +35,8 @@ struct Scenario {
   host::Processor processor;
   Adapters adapters;
   std::bitset<kRemedies> remedies;
+  /// The host's caches are slow to model, and change the time only by stalling a thread.
+  bool follows_lines = true;
 
   bool has(Remedy remedy) const { return remedies[raw(remedy)]; }
 };

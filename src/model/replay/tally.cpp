@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/likely.h"
+
 namespace verbatim::model::replay {
 namespace {
 
@@ -79,39 +81,41 @@ void Tally::name(AdapterId on, RegionId id, const Profile::Region& region) {
   ++sites_[raw(region.registered)].blame[raw(ContextType::kMpt)].objects;
 }
 
-/// When time outgrows the timeline, neighbours are merged and the interval doubles.
 Profile::Interval& Tally::interval(Picoseconds at) {
-  for (; at >> interval_shift_ >= Picoseconds{kMaxIntervals}; ++interval_shift_) {
+  if (UNLIKELY(at >= timeline_end_)) extend_timeline(at);
+  return timeline_[at >> interval_shift_];
+}
+
+/// When time outgrows the timeline, neighbours are merged and the interval doubles.
+[[gnu::noinline]] void Tally::extend_timeline(Picoseconds to) {
+  for (; to >> interval_shift_ >= Picoseconds{kMaxIntervals}; ++interval_shift_) {
     timeline_ = halved(timeline_);
   }
-  return grown_to(timeline_, at >> interval_shift_);
+  grown_to(timeline_, to >> interval_shift_);
+  timeline_end_ = std::ssize(timeline_) << interval_shift_;
 }
 
 void Tally::looked_up(const Request& request, const Lookup& lookup) {
+  const End& end = *lookup.end;
+  const size_t type = raw(lookup.type);
+  Adapter& owner = adapters_[raw(end.adapter)];
+  SiteRow& posted = sites_[raw(Tag::of(request.origin).site)];
+  const auto for_each_sum = [&](auto add_to) {
+    if (lookup.type >= ContextType::kMpt) add_to(owner.regions[raw(end.region)].lookups);
+    add_to(owner.qps[raw(end.qp)].lookups);
+    add_to(posted.calls.lookups);
+    add_to(interval(lookup.at).lookups[type]);
+  };
+  if (lookup.outcome == Outcome::kHit && lookup.stall == 0) {
+    return for_each_sum([](Profile::Lookups& sum) { ++sum.hits; });
+  }
   const Profile::Lookups one{lookup.outcome == Outcome::kHit, lookup.outcome == Outcome::kMiss,
                              lookup.outcome == Outcome::kMerge, nanoseconds(lookup.stall)};
-  const Context& context = lookup.context;
-  const size_t type = raw(context.type);
-  Adapter& owner = adapters_[raw(context.adapter)];
-  Profile::Site made{};
-  // In a loopback both ends are on the adapter, and only the context can tell which this is.
-  const End* end = context.adapter == request.local.adapter ? &request.local : &request.remote;
-  const bool loopback = request.local.adapter == request.remote.adapter;
-  if (context.type == ContextType::kQpc) {
-    if (loopback && context.number != raw(end->qp)) end = &request.remote;
-    made = owner.qps[context.number].created;
-  } else if (context.type == ContextType::kCqc) {
-    if (loopback && context.number != raw(end->cq)) end = &request.remote;
-    made = owner.cqs[context.number];
-  } else {
-    if (loopback && context.number != raw(end->region)) end = &request.remote;
-    made = owner.regions[context.number].registered;
-    add(owner.regions[context.number].lookups, one);
-  }
-  add(owner.qps[raw(end->qp)].lookups, one);
-  add(interval(lookup.at).lookups[type], one);
-  SiteRow& posted = sites_[raw(Tag::of(request.origin).site)];
-  add(posted.calls.lookups, one);
+  for_each_sum([&](Profile::Lookups& sum) { add(sum, one); });
+  const Profile::Site made = lookup.type == ContextType::kQpc ? owner.qps[raw(end.qp)].created
+                             : lookup.type == ContextType::kCqc
+                                 ? owner.cqs[raw(end.cq)]
+                                 : owner.regions[raw(end.region)].registered;
   posted.blame[type].suffered_ns += one.stall_ns;
   sites_[raw(made)].blame[type].caused_ns += one.stall_ns;
 }
@@ -123,8 +127,7 @@ void Tally::cleared(const Change& change, Picoseconds /*begin*/, Picoseconds end
   ++interval(end).clears;
 }
 
-void Tally::locked(const Request& request, uint32_t /*lock*/, Picoseconds /*at*/,
-                   Picoseconds wait) {
+void Tally::locked(const Request& request, Picoseconds wait) {
   if (words_.size() >= kMaxWords) {
     const std::vector<Profile::Atomic> kept = hottest_words(kMaxWords / 2);
     words_.clear();
@@ -148,8 +151,8 @@ void Tally::finished(const Request& request, Picoseconds /*posted*/, Picoseconds
   ++site.calls.requests;
   site.doorbells += request.rings_doorbell ? 1 : 0;
   ++interval(at).requests;
-  for (const End& end : {request.local, request.remote}) {
-    ++adapters_[raw(end.adapter)].qps[raw(end.qp)].requests;
+  for (const End* end : {&request.local, &request.remote}) {
+    ++adapters_[raw(end->adapter)].qps[raw(end->qp)].requests;
   }
 }
 

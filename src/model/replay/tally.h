@@ -40,7 +40,7 @@ class Tally final : public Observer {
 
   void looked_up(const Request& request, const Lookup& lookup) override;
   void cleared(const Change& change, Picoseconds begin, Picoseconds end) override;
-  void locked(const Request& request, uint32_t lock, Picoseconds at, Picoseconds wait) override;
+  void locked(const Request& request, Picoseconds wait) override;
   void finished(const Request& request, Picoseconds posted, Picoseconds at) override;
 
   /// Fills in the profile's tables and its timeline.
@@ -76,6 +76,7 @@ class Tally final : public Observer {
   Profile::Site most(os::FunctionRef<double(const SiteRow&)> measure) const;
   Adapter& adapter(AdapterId id);
   Profile::Interval& interval(Picoseconds at);
+  void extend_timeline(Picoseconds to);
   std::vector<Profile::Atomic> hottest_words(size_t count) const;
 
   std::vector<SiteRow> sites_;
@@ -85,6 +86,7 @@ class Tally final : public Observer {
   std::vector<Profile::Region> past_regions_;
   std::unordered_map<uint64_t, Word> words_;
   std::vector<Profile::Interval> timeline_;
+  Picoseconds timeline_end_ = 0;
   /// An interval is two to this power of picoseconds.
   unsigned interval_shift_ = 20;
 };

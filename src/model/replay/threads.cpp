@@ -11,22 +11,21 @@ constexpr uint32_t kAssumedWindow = 256;
 
 }  // namespace
 
-Threads::Thread& Threads::operator[](trace::ThreadId thread) {
-  const auto [place, added] = threads_.try_emplace(thread);
-  if (added) {
-    if (free_.empty()) free_.push_back(ThreadId(threads_.size() - 1));
-    place->second.id = free_.back();
-    free_.pop_back();
-  }
-  return place->second;
+[[gnu::noinline]] Threads::Thread& Threads::add(trace::ThreadId thread) {
+  if (free_.empty()) free_.push_back(ThreadId(threads_.size()));
+  Thread& added = threads_[thread];
+  added.id = free_.back();
+  free_.pop_back();
+  return added;
 }
 
 void Threads::end(trace::ThreadId thread) {
-  auto ended = threads_.extract(thread);
-  if (!ended) return;
-  release(ended.mapped(), true);
-  busiest_ended_ = std::max(busiest_ended_, ended.mapped().worked);
-  free_.push_back(ended.mapped().id);
+  Thread* ended = threads_.find(thread);
+  if (ended == nullptr) return;
+  release(*ended, true);
+  busiest_ended_ = std::max(busiest_ended_, ended->worked);
+  free_.push_back(ended->id);
+  threads_.erase(thread);
 }
 
 void Threads::count(trace::ThreadId poster, Objects::Qp& qp, trace::Slot slot) {
@@ -50,8 +49,8 @@ void Threads::retire(Objects::Qp& qp, trace::Slot slot) {
   const trace::Slot count = slot + 1 - qp.retired;
   if (count > trace::Slot(qp.posted - qp.retired)) return;
   qp.retired += count;
-  if (const auto poster = threads_.find(qp.poster); poster != threads_.end()) {
-    poster->second.outstanding -= std::min<uint32_t>(count, poster->second.outstanding);
+  if (Thread* poster = threads_.find(qp.poster)) {
+    poster->outstanding -= std::min<uint32_t>(count, poster->outstanding);
   }
 }
 
@@ -92,13 +91,13 @@ void Threads::change(Thread& thread, Change change) {
 }
 
 void Threads::drain() {
-  for (auto& [id, thread] : threads_) release(thread, true);
+  for (Thread& thread : threads_.values()) release(thread, true);
   model_.drain();
 }
 
 Picoseconds Threads::busiest() const {
   Picoseconds most = busiest_ended_;
-  for (const auto& [id, thread] : threads_) most = std::max(most, thread.worked);
+  for (const Thread& thread : threads_.values()) most = std::max(most, thread.worked);
   return most;
 }
 

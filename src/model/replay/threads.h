@@ -2,6 +2,7 @@
 
 #include "model/nic/model.h"
 #include "model/replay/objects.h"
+#include "os/error.h"
 
 namespace verbatim::model::replay {
 
@@ -11,8 +12,10 @@ namespace verbatim::model::replay {
 /// seen finished, and it spends time only on verbs and on cache lines that it had lost.
 class Threads {
  public:
+  static constexpr Picoseconds kMostWork = Picoseconds{1} << 56;
+
   struct Thread {
-    ThreadId id;
+    ThreadId id{};
     uint32_t outstanding = 0;
     /// Since its last post, and in all.
     Picoseconds owed = 0;
@@ -24,12 +27,16 @@ class Threads {
     void work(Picoseconds time) {
       owed += time;
       worked += time;
+      require(worked < kMostWork, "a thread of the trace works for over 20 simulated hours");
     }
   };
 
   Threads(NicModel& model, bool batches) : model_(model), batches_(batches) {}
 
-  Thread& operator[](trace::ThreadId thread);
+  Thread& operator[](trace::ThreadId thread) {
+    Thread* known = threads_.find(thread);
+    return known != nullptr ? *known : add(thread);
+  }
   void end(trace::ThreadId thread);
 
   /// The request counts as outstanding until it is retired.
@@ -50,11 +57,12 @@ class Threads {
   Picoseconds busiest() const;
 
  private:
+  Thread& add(trace::ThreadId thread);
   void release(Thread& thread, bool rings);
 
   NicModel& model_;
   bool batches_;
-  std::map<trace::ThreadId, Thread> threads_;
+  Index<trace::ThreadId, Thread> threads_;
   std::vector<ThreadId> free_;
   Picoseconds busiest_ended_ = 0;
 };

@@ -17,9 +17,14 @@ constexpr const char* kTooManyPoints = "a sweep has at most 10000 points";
 void add_range(std::vector<std::string>& values, std::string_view from, std::string_view rest) {
   constexpr uint64_t kMost = 1ULL << 62;
   const size_t plus = rest.find('+');
-  const uint64_t step = plus != rest.npos ? read_count(rest.substr(plus + 1), 1, kMost) : 0;
-  const uint64_t first = read_count(from, step == 0 ? 1 : 0, kMost);
-  const uint64_t last = read_count(rest.substr(0, plus), first, kMost);
+  const uint64_t step = plus != rest.npos ? read_count(rest.substr(plus + 1), 0, kMost) : 0;
+  const uint64_t first = read_count(from, 0, kMost);
+  const uint64_t last = read_count(rest.substr(0, plus), 0, kMost);
+  require(plus == rest.npos || step > 0, "a range's step cannot be 0");
+  require(first > 0 || step > 0, "a range that doubles cannot start at 0; give it a step");
+  if (last < first) {
+    fail(EINVAL, fmt::format("a range must rise, and {}..{} falls", from, rest.substr(0, plus)));
+  }
   for (uint64_t value = first; value <= last; value += step == 0 ? value : step) {
     require(values.size() < Sweep::kMaxPoints, kTooManyPoints);
     values.push_back(std::to_string(value));

@@ -30,11 +30,26 @@ class Generator {
     for (uint32_t issuer = 0; issuer < workload.clients; ++issuer) {
       for (uint32_t index = 0; index < workload.threads; ++index) add_poster(issuer, index);
     }
-    for (const Poster& poster : posters_) post_batch(poster.request.pace.thread);
+    for (const Poster& poster : posters_) refill(poster.request.pace.thread);
   }
 
-  void post_batch(ThreadId thread) {
+  /// A few requests at a time, which is quicker than taking turns with the model for each.
+  [[gnu::flatten]] void refill(ThreadId thread) {
     Poster& poster = posters_[raw(thread)];
+    const uint64_t goal = poster.posted + std::min(poster.window, 16U);
+    while (poster.posted < goal) post_batch(poster);
+  }
+
+ private:
+  struct Poster {
+    Request request;
+    uint32_t first_qp, qps, window;
+    /// Where its adapter's QPs start among the server's.
+    uint32_t peers_first;
+    uint64_t batches, posted, cleared;
+  };
+
+  void post_batch(Poster& poster) {
     Request& request = poster.request;
     const uint32_t qp = poster.first_qp + pick(poster.batches++, poster.qps);
     // An adapter that stands in for its own peers must not find a QP cached by the request itself.
@@ -51,20 +66,11 @@ class Generator {
     }
     if (workload_.clear_every != 0 && poster.posted - poster.cleared >= workload_.clear_every) {
       poster.cleared = poster.posted;
-      model_.change({.pace = {thread},
+      model_.change({.pace = {request.pace.thread},
                      .adapter = request.remote.adapter,
                      .number = uint32_t(pick(poster.posted, workload_.mrs))});
     }
   }
-
- private:
-  struct Poster {
-    Request request;
-    uint32_t first_qp, qps, window;
-    /// Where its adapter's QPs start among the server's.
-    uint32_t peers_first;
-    uint64_t batches, posted, cleared;
-  };
 
   void set_queues(End& end, uint32_t first, uint32_t qp) const {
     end.qp = QpId{first + qp};
@@ -81,14 +87,14 @@ class Generator {
     const auto share = [&](uint64_t all) { return start(all, index + 1) - start(all, index); };
     const auto shift = static_cast<uint8_t>(std::countr_zero(workload_.page));
     const Request request{
-        .pace = {.thread = ThreadId(posters_.size()), .work = from_ns(workload_.post_ns)},
         .local = {.region = workload_.inline_data ? kNoRegion : RegionId{workload_.mrs},
                   .adapter = AdapterId(workload_.symmetric ? 0 : issuer + 1),
                   .page_shift = shift},
         .remote = {.page_shift = shift},
         .bytes = workload_.size,
         .opcode = workload_.op,
-        .hairpin = true};
+        .hairpin = true,
+        .pace = {.thread = ThreadId(posters_.size()), .work = from_ns(workload_.post_ns)}};
     posters_.push_back({request, start(workload_.qps, index), share(workload_.qps),
                         share(workload_.outstanding), issuer * workload_.qps});
   }
@@ -103,7 +109,7 @@ class Generator {
     return static_cast<__uint128_t>(bits ^ bits >> 31) * choices >> 64;
   }
 
-  const Workload& workload_;
+  const Workload workload_;
   NicModel& model_;
   uint64_t state_;
   uint64_t places_ = workload_.region / std::max(workload_.size, 1U);
@@ -193,7 +199,7 @@ void Workload::settle() {
 void Simulation::run() {
   NicModel model(nic);
   Generator generator(workload, model);
-  const auto refill = [&](ThreadId thread) { generator.post_batch(thread); };
+  const auto refill = [&](ThreadId thread) { generator.refill(thread); };
   model.run(warm_up_requests(nic, workload), refill);
   model.reset_totals();
   model.run(workload.requests, refill);

@@ -13,7 +13,6 @@ namespace host = model::host;
 
 constexpr size_t kOpenLines = 3;
 constexpr size_t kShownSites = 50;
-constexpr std::array kOperations{"load", "store", "atomic"};
 constexpr std::array<std::string_view, host::kSources> kSourceMeanings{
     "the core's own first level",
     "the core's own second level",
@@ -48,7 +47,7 @@ Html byte_map(const host::Party& party) {
     words += markup("<span>{}</span>", bytes);
   }
   return markup(R"(<span class="bytes {0}" role="img" title="bytes {1}">{2}</span>)",
-                kOperations[party.operation], ranges_of(party.bytes), words);
+                host::kOperationNames[party.operation], ranges_of(party.bytes), words);
 }
 
 Html line_card(const model::Profile& profile, const host::ContendedLine& line,
@@ -64,7 +63,7 @@ Html line_card(const model::Profile& profile, const host::ContendedLine& line,
     const std::string who =
         party.agent == host::kNic ? "NIC" : fmt::format("thread {}", raw(party.agent));
     const uint64_t first = line.address + std::countr_zero(party.bytes);
-    const char* operation = kOperations[party.operation];
+    const char* operation = host::kOperationNames[party.operation];
     table.add({markup(R"(<i class="key {0}"></i><b>{1}</b> {0} {2})", operation, who,
                       falsely && &party == line.culprit() ? tag("move this", "bad") : Html()),
                byte_map(party) += markup("<small>{}</small>", variables.at(line.process, first)),
@@ -122,7 +121,7 @@ Html sites_card(const model::Profile& profile) {
   for (const auto& [site, by_nic, operation, suffered, caused] :
        sites.first(std::min(sites.size(), kShownSites))) {
     table.add({site_of(profile, site),
-               markup("{} {}", by_nic ? "NIC" : "CPU", kOperations[operation]),
+               markup("{} {}", by_nic ? "NIC" : "CPU", host::kOperationNames[operation]),
                amount(suffered.all), amount(suffered.falsely), duration(suffered.stall_ns),
                amount(caused.all), amount(caused.falsely)});
   }
@@ -164,8 +163,7 @@ Section lines_section(const model::Profile& profile) {
   section.about =
       "A line bounces when a core or the NIC must wait for it because another has used it. That is "
       "the price of a message if both use the same bytes. If they do not, the sharing is false, "
-      "and "
-      "padding ends it.";
+      "and padding ends it.";
   section.body =
       markup("{}{}{}", line_cards(profile), sites_card(profile), sources_card(profile.sharing));
   return section;

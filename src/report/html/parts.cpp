@@ -1,5 +1,7 @@
 #include "report/html/parts.h"
 
+#include <algorithm>
+
 #include "report/frame.h"
 
 namespace verbatim::report::html {
@@ -19,7 +21,10 @@ std::string brief(std::string name) {
     const size_t first = name.find('(');
     if (first < last) name.erase(first, last + 1 - first);
   }
-  return name.size() > kMaxBriefName ? "…" + name.substr(name.size() - kMaxBriefName) : name;
+  if (name.size() <= kMaxBriefName) return name;
+  const auto starts_character = [](unsigned char byte) { return (byte & 0xc0) != 0x80; };
+  return "…" + std::string(std::find_if(name.end() - kMaxBriefName, name.end(), starts_character),
+                           name.end());
 }
 
 }  // namespace

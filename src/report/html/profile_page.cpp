@@ -42,12 +42,13 @@ Html advice_card(const model::Profile& profile, const model::Profile::Advice& ad
   };
   add("Change", advice.site);
   if (advice.suffers != advice.site) add("Slows", advice.suffers);
-  return markup(R"(<div class="card advice {}"><div class="gain"><b>{:.{}f}×</b>)"
+  const std::string gain =
+      profile.requests > 0 ? fmt::format("{:.{}f}×", advice.gain, advice.gain < 10 ? 2 : 1) : "No";
+  return markup(R"(<div class="card advice {}"><div class="gain"><b>{}</b>)"
                 "<small>modelled gain{}</small></div>"
                 "<div><h3>{} {}</h3><p>{}</p>{}</div></div>\n",
-                minor ? "" : "good", advice.gain, advice.gain < 10 ? 2 : 1,
-                advice.after_others ? ", on top of the above" : "", advice.problem,
-                tag(advice.name), advice.remedy, places);
+                minor ? "" : "good", gain, advice.after_others ? ", on top of the above" : "",
+                advice.problem, tag(advice.name), advice.remedy, places);
 }
 
 Section advice_section(const model::Profile& profile) {
