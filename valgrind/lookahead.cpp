@@ -24,6 +24,26 @@ struct Value {
   bool exact;
 };
 
+/// Unoptimised code tests constants: the outcome of `a && b`, or an atomic's memory order.
+std::optional<uint64_t> fold(IROp op, uint64_t a, uint64_t b) {
+  const auto is_in = [=](IROp narrowest, IROp widest) { return narrowest <= op && op <= widest; };
+  if (is_in(Iop_Add8, Iop_Add64)) return a + b;
+  if (is_in(Iop_Sub8, Iop_Sub64)) return a - b;
+  if (is_in(Iop_And8, Iop_And64)) return a & b;
+  if (is_in(Iop_CmpEQ8, Iop_CmpEQ64)) return a == b;
+  if (is_in(Iop_CmpNE8, Iop_CmpNE64)) return a != b;
+  if (op == Iop_CmpLT32U || op == Iop_CmpLT64U) return a < b;
+  return std::nullopt;
+}
+
+Value exact_result(IROp op, uint64_t number) {
+  IRType type{};
+  IRType operand{};
+  typeOfPrimop(op, &type, &operand, &operand, &operand, &operand);
+  const int bits = type == Ity_I1 ? 1 : 8 * sizeofIRType(type);
+  return {number & UINT64_MAX >> (64 - bits), false, true};
+}
+
 /// Good until the next call. Null if there is no code there.
 const IRSB* decode(uint64_t address) {
   constexpr uint64_t kLongestBlock = 1024;
@@ -49,6 +69,18 @@ const IRSB* decode(uint64_t address) {
   return LibVEX_FrontEnd(&job, &result, &updates);
 }
 
+/// Where the call that returns to an address went. Zero unless it is a direct one.
+uint64_t callee_before(uint64_t return_address) {
+  struct [[gnu::packed]] DirectCall {
+    uint8_t opcode;
+    int32_t distance;
+  };
+  const uint64_t start = return_address - sizeof(DirectCall);
+  if (!VG_(am_is_valid_for_client)(start, sizeof(DirectCall), VKI_PROT_READ)) return 0;
+  const auto& call = *reinterpret_cast<const DirectCall*>(start);
+  return call.opcode == 0xe8 ? return_address + call.distance : 0;
+}
+
 /// One way through the code, from the load on.
 class Path {
  public:
@@ -58,7 +90,7 @@ class Path {
     std::array<uint64_t, 2> sides;
   };
 
-  explicit Path(const Stack& load) : load_(&load), next_(load.frames[0]) {
+  explicit Path(const Stack& load) : stack_(load), next_(load.frames[0]) {
     for (Value& value : registers_) value = made_up();
   }
 
@@ -106,13 +138,13 @@ class Path {
   Value made_up() { return {mix(mix(++made_up_))}; }
   Value& register_at(Int offset) { return registers_[offset / sizeof(uint64_t)]; }
 
-  /// Only the calls that lead to the load are entered.
+  /// Only calls of the functions that lead to the load are entered.
   uint64_t follow(IRJumpKind kind, uint64_t direct, uint64_t after) {
-    const auto return_address = [&] { return load_->frames[frame_] + 1; };
-    if (kind == Ijk_Ret) return ++frame_ < load_->depth ? return_address() : 0;
+    const auto return_address = [&] { return stack_.frames[frame_] + 1; };
+    if (kind == Ijk_Ret) return ++frame_ < stack_.depth ? return_address() : 0;
     if (kind != Ijk_Call) return kind == Ijk_NoDecode ? 0 : direct;
-    if (frame_ > 0 && after == return_address()) {
-      --frame_;
+    if (frame_ > 0 && direct != 0 && direct == callee_before(return_address())) {
+      stack_.frames[frame_--] = after - 1;
       return direct;
     }
     register_at(offsetof(VexGuestAMD64State, guest_RSP)).number += sizeof(uint64_t);
@@ -141,7 +173,7 @@ class Path {
   }
 
   Value load(uint64_t address) {
-    if (instruction_ == load_->frames[0]) word_ = address;
+    if (instruction_ == stack_.frames[0]) word_ = address;
     const auto* stored = std::ranges::find(stored_, address, &Stored::address);
     return stored != stored_.end() ? stored->value : Value{mix(mix(address)), address == word_};
   }
@@ -151,27 +183,23 @@ class Path {
     return {mix(mix(sum.number) ^ value.number), sum.from_word || value.from_word};
   }
 
-  /// Addresses need real sums. Unoptimised code puts the outcome of `a && b` in a register and
-  /// tests that, which needs a little more.
+  /// Addresses need real sums.
   Value apply(IROp op, const IRExpr* left, const IRExpr* right) {
     const Value a = evaluate(left);
     const Value b = evaluate(right);
+    if (a.exact && b.exact) {
+      if (const auto result = fold(op, a.number, b.number)) return exact_result(op, *result);
+    }
     if (op == Iop_Add64) return {a.number + b.number, a.from_word || b.from_word};
     if (op == Iop_Sub64) return {a.number - b.number, a.from_word || b.from_word};
-    if (a.exact && b.exact && a.number <= 1) {
-      const uint64_t equal = a.number == b.number ? 1 : 0;
-      if (op == Iop_And32 || op == Iop_And64) return {a.number & b.number, false, true};
-      if (op == Iop_CmpEQ32 || op == Iop_CmpEQ64) return {equal, false, true};
-      if (op == Iop_CmpNE32 || op == Iop_CmpNE64) return {1 - equal, false, true};
-    }
     return combine(combine({op}, left), right);
   }
 
   static Value convert(IROp op, Value value) {
     constexpr std::array kResizes{Iop_1Uto64, Iop_8Uto32, Iop_8Uto64, Iop_32Uto64,
                                   Iop_64to1,  Iop_64to8,  Iop_64to32};
-    value.exact &= value.number <= 1 && std::ranges::count(kResizes, op) != 0;
-    return value;
+    if (value.exact && std::ranges::count(kResizes, op) != 0) return exact_result(op, value.number);
+    return {value.number, value.from_word};
   }
 
   static uint64_t number_in(const IRConst& constant) {
@@ -205,7 +233,8 @@ class Path {
     }
   }
 
-  const Stack* load_;
+  /// Of the load, as it was last called.
+  Stack stack_;
   uint64_t next_;
   uint32_t frame_ = 0;
   uint64_t instruction_ = 0;
@@ -217,7 +246,15 @@ class Path {
   std::array<Stored, 32> stored_{};
 };
 
-constexpr int kLongestTurn = 24;
+/// How far to look for a loop's next turn.
+struct Reach {
+  int blocks;
+  bool past_other_tests;
+};
+/// A turn may be long, and may test for several values. But to look far is to risk going round an
+/// outer loop, where both sides lead back.
+constexpr Reach kNear{24, false};
+constexpr Reach kFar{48, true};
 
 bool tests_word(const Path::Branch& branch) { return branch.condition.from_word; }
 
@@ -238,38 +275,35 @@ void find_tests(Path path, int blocks, const Wanted& wanted, const Found& found)
 
 /// Whether just one side of a test leads back to it. In an unrolled loop it leads to a copy
 /// instead, and that to another. A word that is only tested twice is not waited for.
-bool repeats(const Path& path, const Path::Branch& test, bool past_other_tests,
-             bool is_copy = false) {
+bool repeats(const Path& path, const Path::Branch& test, Reach reach, bool is_copy = false) {
   const auto is_same = [&](const Path::Branch& next) {
     return next.condition.number == test.condition.number;
   };
   const auto ends_turn = [&](const Path::Branch& next) {
-    return past_other_tests ? is_same(next) : tests_word(next);
+    return reach.past_other_tests ? is_same(next) : tests_word(next);
   };
   const auto leads_back = [&](uint64_t side) {
     bool back = false;
-    find_tests(path.along(side), kLongestTurn, ends_turn,
+    find_tests(path.along(side), reach.blocks, ends_turn,
                [&](const Path& later, const Path::Branch& next) {
                  back =
                      back || (is_same(next) && (is_copy || next.instruction == test.instruction ||
-                                                repeats(later, next, past_other_tests, true)));
+                                                repeats(later, next, reach, true)));
                });
     return back;
   };
   return leads_back(test.sides[0]) != leads_back(test.sides[1]);
 }
 
-/// A loop may wait for one of several values. But other tests may also lie beyond its end, on the
-/// way round an outer loop.
 bool is_in_wait(const Path& path, const Path::Branch& test) {
-  return repeats(path, test, false) || repeats(path, test, true);
+  return repeats(path, test, kNear) || repeats(path, test, kFar);
 }
 
 /// The first turn of a loop may differ from the rest, or have code of its own.
 bool waits(const Path& path, const Path::Branch& test) {
   bool found = is_in_wait(path, test);
   for (const uint64_t side : test.sides) {
-    find_tests(path.along(side), found ? 0 : kLongestTurn, tests_word,
+    find_tests(path.along(side), found ? 0 : kFar.blocks, tests_word,
                [&](const Path& later, const Path::Branch& next) {
                  found = found || is_in_wait(later, next);
                });

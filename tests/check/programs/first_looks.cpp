@@ -54,6 +54,48 @@ PROGRAM(flag_awaited_through_a_function, kAlone) {
   }
 }
 
+// As clang gives a loop's first turn a call of its own.
+PROGRAM(flag_awaited_through_two_calls, kAlone) {
+  static uint64_t flag;
+  write_ones(side, &flag, 8);
+  if (wrong) return expect(is_set(&flag));  // error: unpublished-write
+  if (is_set(&flag)) return _mm_pause();
+  do {
+    sched_yield();
+  } while (!is_set(&flag));
+}
+
+// Unoptimised clang puts the outcome of `flag == 0 && turns != 0` in a byte, and chooses among an
+// atomic's memory orders at run time.
+PROGRAM(flag_awaited_among_tests_of_constants, kAlone) {
+  static volatile int flag;
+  write_ones(side, const_cast<int*>(&flag), 4);
+  if (wrong) return expect(flag != 0);  // error: unpublished-write
+  bool goes_on = false;
+  asm volatile(R"(
+    1: mov $5, %%edx
+       jmp 3f
+    3:
+       .rept 5
+       sub $1, %%edx
+       jb 4f
+       .endr
+       mov %[flag], %%ecx
+       xor %%eax, %%eax
+       cmp $0, %%ecx
+       mov %%al, %[goes_on]
+       jne 2f
+       cmp $0, %[turns]
+       setne %[goes_on]
+    2: mov %[goes_on], %%al
+       test $1, %%al
+       jne 1b
+    4:)"
+               : [goes_on] "+m"(goes_on)
+               : [flag] "m"(flag), [turns] "r"(1)
+               : "eax", "ecx", "edx");
+}
+
 // As clang unrolls a loop with a constant bound.
 PROGRAM(flag_awaited_by_an_unrolled_loop, kAlone) {
   static volatile int flag;
