@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "instrument.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "accesses.h"
@@ -206,14 +207,41 @@ class Instrumenter {
     log(address, sizeofIRType(value), type, integer || !bulk_.includes(type), condition);
   }
 
-  /// Wider loads copy fields without using them. A narrower one is part of its aligned word.
-  void check_for_poison(IRExpr* address, IRType type) {
-    if (!poison_expected || type < Ity_I8 || type > Ity_I32) return;
+  void check_for_poison(IRExpr* word) {
     constexpr uint64_t kCompletionBytes = 48;
-    IRExpr* word = compute(Iop_32Uto64, load(Ity_I32, compute(Iop_And64, address, number(~3ULL))));
-    IRExpr* offset = compute(Iop_Sub64, word, number(trace::kPoison));
+    IRExpr* value = compute(Iop_32Uto64, word);
+    IRExpr* offset = compute(Iop_Sub64, value, number(trace::kPoison));
     call_if(compute(Iop_CmpLT64U, offset, number(kCompletionBytes)), report_poison, instruction_,
-            stack_pointer(), word);
+            stack_pointer(), value);
+  }
+
+  /// Whether a conditional move in this block takes the value, resized or not, as a choice.
+  bool is_choice(IRTemp value) const {
+    const auto is_it = [=](const IRExpr* operand) {
+      return operand->tag == Iex_RdTmp && operand->Iex.RdTmp.tmp == value;
+    };
+    return std::ranges::any_of(statements_, [&](const IRStmt* statement) {
+      if (statement->tag != Ist_WrTmp) return false;
+      const auto [result, data] = statement->Ist.WrTmp;
+      if (data->tag == Iex_ITE) return is_it(data->Iex.ITE.iftrue) || is_it(data->Iex.ITE.iffalse);
+      return is_it(data->tag == Iex_Unop ? data->Iex.Unop.arg : data) && is_choice(result);
+    });
+  }
+
+  /// Wider loads copy fields without using them. A narrower one is part of its aligned word. A
+  /// compiler may load a field early for a conditional move, which uses it only by choosing it.
+  void check_use(IRTemp result, const IRExpr& data) {
+    const IRType type = type_of(&data);
+    if (data.tag == Iex_Load && type >= Ity_I8 && type <= Ity_I32) {
+      if (is_choice(result)) {
+        has_unchecked_choice_ = true;
+      } else {
+        check_for_poison(load(Ity_I32, compute(Iop_And64, data.Iex.Load.addr, number(~3ULL))));
+      }
+    } else if (data.tag == Iex_ITE && has_unchecked_choice_ && !is_choice(result)) {
+      if (type == Ity_I32) check_for_poison(IRExpr_RdTmp(result));
+      if (type == Ity_I64) check_for_poison(compute(Iop_64to32, IRExpr_RdTmp(result)));
+    }
   }
 
   /// Valgrind loads a scalar by zeroing a vector register and then setting its low lane. Reading
@@ -232,11 +260,12 @@ class Instrumenter {
   void add_logged(IRStmt* statement) {
     const auto& is = statement->Ist;
     if (statement->tag == Ist_Put) return add(set_whole_register(statement));
-    if (statement->tag == Ist_WrTmp && is.WrTmp.data->tag == Iex_Load) {
-      const auto& loaded = is.WrTmp.data->Iex.Load;
+    if (statement->tag == Ist_WrTmp) {
+      const IRExpr& data = *is.WrTmp.data;
       add(statement);
-      log(loaded.addr, loaded.ty, Accessed::kLoad);
-      return check_for_poison(loaded.addr, loaded.ty);
+      if (data.tag == Iex_Load) log(data.Iex.Load.addr, data.Iex.Load.ty, Accessed::kLoad);
+      if (poison_expected) check_use(is.WrTmp.tmp, data);
+      return;
     }
     if (statement->tag == Ist_CAS) {
       const IRCAS& swap = *is.CAS.details;
@@ -274,6 +303,7 @@ class Instrumenter {
   IRExpr* log_end_ = nullptr;
   bool log_end_moved_ = false;
   bool made_room_ = false;
+  bool has_unchecked_choice_ = false;
 
   uint64_t instruction_ = 0;
   uint64_t next_instruction_ = 0;

@@ -49,6 +49,20 @@ PROGRAM(lengths_summed_over_a_batch, kAlone) {
   expect(total <= 10);
 }
 
+// As clang compiles `status == wanted ? byte_len : 0`, with the load first.
+PROGRAM(length_chosen_by_a_conditional_move, kAlone) {
+  Qp qp = side.loop().first;
+  qp.receive();
+  qp.fail();
+  const ibv_wc completion = next_completion(qp.qp->recv_cq);
+  const ibv_wc_status wanted = wrong ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS;
+  uint32_t length = 0;
+  asm("cmp %1, %2; cmove %3, %0"  // error: undefined-completion-field
+      : "+r"(length)
+      : "r"(wanted), "m"(completion.status), "m"(completion.byte_len));
+  expect(length == 0);
+}
+
 PROGRAM(opcode_read_from_an_extended_cq, kAlone) {
   ibv_cq_init_attr_ex wanted{.cqe = 4};
   ibv_cq_ex* cq = ibv_create_cq_ex(side.context, &wanted);
