@@ -45,7 +45,7 @@ Gid Addresses::source_for(const Address& destination) const {
   if (wire.listens && ip.is_ipv4() == wire.at.address.is_ipv4()) return wire.at.address;
   const bool on_fabric = ip.is_multicast() || host_with(subnet_, ip) != fabric::kNoHost;
   if (!on_fabric && destination.family != Family::kIb) return ip;
-  return ip.is_ipv4() ? Gid::from_ipv4(subnet::ipv4_of(self_)) : gid_of(self_, destination);
+  return ip.is_ipv4() ? Gid::from_ipv4(subnet_[self_].ipv4) : gid_of(self_, destination);
 }
 
 Gid Addresses::gid_of(fabric::HostId host, const Address& destination) const {

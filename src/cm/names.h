@@ -28,7 +28,7 @@ inline bool is_loopback(const Gid& ip) {
 
 /// The host that has this IPv4 address or GID, or kNoHost.
 inline fabric::HostId host_with(const fabric::Subnet& subnet, const Gid& ip) {
-  return ip.is_ipv4() ? subnet::host_with_ipv4(subnet, ip.ipv4()) : subnet.host_with(ip);
+  return ip.is_ipv4() ? subnet::host_with_ipv4(subnet, ip.ipv4()) : subnet.present_host_with(ip);
 }
 
 /// Whether the address is one host's alone. Any other may be a listener's on any host, even

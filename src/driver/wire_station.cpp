@@ -12,14 +12,16 @@ using link::wire::Reading;
 constexpr std::chrono::microseconds kReplyTime{3};
 /// The polls just after a batch are for its completions, and are spared the system call.
 constexpr std::chrono::microseconds kCollectingTime{1};
+/// A program that polls seldom must still keep up, since the broker stands by for it.
+constexpr std::chrono::microseconds kLongestTurn{500};
 
 }  // namespace
 
 void WireStation::admit(QpNumber qp, Transport transport) {
   const fabric::WirePort& wire = driver_.host().wire;
+  if (!wire.listens) return;
   const uint32_t block = raw(nic::context_of(qp)) / nic::HostMemory::kBlockContexts;
   const std::lock_guard lock(mutex_);
-  if (!wire.listens) return;
   if (!socket_) {
     const os::Fd spare = link::wire::open_socket(wire.at.address);
     os::Fd given = driver_.broker().ask(fabric::OpenStation{}, spare.get()).passed;
@@ -37,26 +39,37 @@ void WireStation::admit(QpNumber qp, Transport transport) {
   blocks_.insert(block);
 }
 
+fabric::Station& WireStation::station() const {
+  return driver_.memory().processes[driver_.self()].station;
+}
+
 void WireStation::poll(nic::Reader& reader) {
   const std::unique_lock lock(reading_, std::try_to_lock);
   if (!lock || !inbox_) return;
-  fabric::Station& station = driver_.memory().processes[driver_.self()].station;
+  fabric::Station& station = this->station();
   const os::Time now = os::Clock::now();
   station.last_poll.store(now, std::memory_order_relaxed);
   if (now - last_batch_ < kCollectingTime) return;
   link::wire::Outbox(driver_.nic(), driver_.host_id()).add_held(station, now - kReplyTime);
-  if (read(reader, now) != Reading::kSome) return;
-  last_batch_ = os::Clock::now();
-  station.last_poll.store(last_batch_, std::memory_order_relaxed);
+  for (os::Time next = now; read(reader, next) == Reading::kSome;) {
+    next = last_batch_ = os::Clock::now();
+    station.last_poll.store(next, std::memory_order_relaxed);
+    if (!inbox_->is_full() || next - now > kLongestTurn) return;
+  }
 }
 
 void WireStation::drain() {
-  constexpr std::chrono::milliseconds kPatience{2};
+  using namespace std::chrono_literals;
   nic::Reader* reader = driver_.reader();
   if (reader == nullptr) return;
-  os::wait_until(os::Clock::now() + kPatience, [&] {
+  const os::Time enough = os::Clock::now() + 2ms;
+  os::wait_until(enough + 100ms, [&] {
+    const os::Time now = os::Clock::now();
     const std::unique_lock lock(reading_, std::try_to_lock);
-    return lock && read(*reader, os::Clock::now()) == Reading::kNothing;
+    const Reading reading = lock ? read(*reader, now) : Reading::kAnotherReader;
+    // Another reader may have lost its core with our packets in hand.
+    const os::Time began = reading == Reading::kSome ? now : station().reading.load();
+    return reading == Reading::kNothing || began > enough;
   });
 }
 
@@ -64,7 +77,7 @@ Reading WireStation::read(nic::Reader& reader, os::Time now) {
   // Receive offload can join a MAD to a QP's packets.
   const auto pass_on = [&](const MadPacket& mad) { driver_.broker().tell(fabric::StrayMad{mad}); };
   return link::wire::receive({driver_.nic(), reader, *inbox_, driver_.host_id(), pass_on}, socket(),
-                             driver_.memory().processes[driver_.self()].station, now);
+                             station(), now);
 }
 
 }  // namespace verbatim::driver

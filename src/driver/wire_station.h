@@ -23,6 +23,7 @@ class WireStation {
   void drain();
 
  private:
+  fabric::Station& station() const;
   link::wire::Reading read(nic::Reader& reader, os::Time now);
 
   Driver& driver_;

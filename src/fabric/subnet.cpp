@@ -48,7 +48,7 @@ void Subnet::show_addresses(PortId id) {
   Host& host = (*this)[port.host];
   const bool roce = link == LinkLayer::kRoce;
   // RoCE users hard-code index 1 (as on Soft-RoCE) or 3 (as on ConnectX) for IPv4.
-  const Gid ipv4 = Gid::from_ipv4(kFirstHostAddress + raw(port.host));
+  const Gid ipv4 = Gid::from_ipv4(host.ipv4);
   host.guid = node_of(id).guid;
   host.lid = roce ? Lid{} : port.lid();
   host.gid_table = {port.gid(), ipv4, Gid::with_prefix(kUniqueLocalPrefix, port.guid), ipv4};

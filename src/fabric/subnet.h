@@ -18,6 +18,7 @@ struct Host {
   Guid guid;  ///< The node's. The port's own is in its GIDs.
   PortId port;
   Lid lid;  ///< RoCE is routed by LIDs too, but shows none.
+  uint32_t ipv4;
   AtomicLevel atomics;
   uint8_t gid_count;
   uint8_t pkey_count;
@@ -136,13 +137,18 @@ struct Subnet {
   /// The host that has an address, whether or not it can be reached. RoCE ignores the LID.
   HostId host_at(Lid lid, const std::optional<Gid>& gid) const;
   HostId host_with(const Gid& gid) const;
+  /// The same, except that an address is free for another fabric while its port is closed.
+  HostId present_host_with(const Gid& gid) const {
+    const HostId host = host_with(gid);
+    return host != kNoHost && (*this)[host].wire.closed ? kNoHost : host;
+  }
   /// On RoCE: the hidden LID that leads to an address.
   Lid lid_for(const Gid& gid) const;
   /// Whether what a host sends to an address leaves the fabric, as packets.
   bool is_elsewhere(HostId from, const Gid& to) const {
     const WirePort& wire = (*this)[from].wire;
     return wire.listens && to.is_ipv4() == wire.at.address.is_ipv4() && !to.is_multicast() &&
-           to != Gid{} && host_with(to) == kNoHost;
+           to != Gid{} && present_host_with(to) == kNoHost;
   }
 
   uint8_t exit(const Node& node, Lid lid) const {

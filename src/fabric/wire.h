@@ -47,6 +47,8 @@ enum class WireCounter : uint8_t {
 struct WirePort {
   bool listens;
   Listening at;
+  /// Its last run has ended.
+  std::atomic<bool> closed;
   /// What each of its sockets can hold, as the kernel counts.
   uint32_t buffer_bytes;
   /// The kernel has refused to segment for this interface.

@@ -69,10 +69,9 @@ static_assert(sizeof(BaseHeader) == kBaseHeaderBytes);
 
 uint8_t opcode_of(const Packet& packet) {
   const auto place = Operation::Place((packet.first ? 1 : 0) | (packet.last ? 2 : 0));
-  const Opcode plain = is_in(packet.opcode, kSends) ? Opcode::kSend : Opcode::kWrite;
   const auto* operation = std::ranges::find_if(kOperations, [&](const Operation& one) {
     return one.kind == packet.kind && one.place == place &&
-           (one.kind != Packet::kRequest || one.opcode == (packet.last ? packet.opcode : plain));
+           (one.kind != Packet::kRequest || one.opcode == packet.shown_opcode());
   });
   const auto service = std::ranges::find(kServices, packet.transport) - kServices.begin();
   return service << 5 | operation->code;

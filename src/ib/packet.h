@@ -35,8 +35,7 @@ struct Packet {
 
   Transport transport{};  ///< The requester's.
   Kind kind{};
-  /// A request's. Only the last packet of a message shows an immediate or a key to invalidate.
-  Opcode opcode{};
+  Opcode opcode{};  ///< A request's.
   bool first = true;
   bool last = true;
   bool solicited = false;
@@ -59,6 +58,11 @@ struct Packet {
   Syndrome syndrome;
   uint32_t messages = 0;  ///< How many the responder has finished, in 24 bits.
 
+  /// Only the last packet of a message shows an immediate or a key to invalidate.
+  Opcode shown_opcode() const {
+    if (last) return opcode;
+    return is_in(opcode, kSends) ? Opcode::kSend : Opcode::kWrite;
+  }
   uint32_t header_bytes() const;
   /// With the padding and the invariant CRC.
   uint32_t total_bytes(uint32_t payload) const {

@@ -28,7 +28,7 @@ Verdict gather(Lane& pipeline, const auto& qp, const WorkRequest& request, SgeLi
 }
 
 /// How many PSNs a request takes. An empty one takes one.
-uint32_t packets_of(const auto& qp, const WorkRequest& request) {
+uint32_t packets_of(const auto& qp, const auto& request) {
   return request.length <= bytes_of(IBV_MTU_256) ? 1 : ((request.length - 1) >> qp.mtu_shift) + 1;
 }
 

@@ -94,9 +94,11 @@ void add_cable(Subnet& subnet, PortId one, PortId other) {
   subnet.retrain(one);
 }
 
-fabric::HostId add_host(Subnet& subnet, PortId port) {
+fabric::HostId add_host(Subnet& subnet, PortId port,
+                        uint32_t first_address = fabric::kFirstHostAddress) {
   const auto id = static_cast<fabric::HostId>(subnet.host_count.load());
   subnet[id].port = port;
+  subnet[id].ipv4 = first_address + raw(id);
   subnet[port].host = id;
   subnet.show_addresses(port);
   ++subnet.host_count;
@@ -166,7 +168,11 @@ fabric::HostId add_named_host(Subnet& subnet, std::string_view name,
     subnet.hosts[index].wire.listens = true;
     subnet.hosts[index].wire.at = *listening;
   }
-  const fabric::HostId host = add_host(subnet, node.port(1));
+  // A listener may have taken the address that goes with this number.
+  uint32_t first_address = fabric::kFirstHostAddress;
+  while (subnet.host_with(Gid::from_ipv4(first_address + index)) != fabric::kNoHost)
+    first_address += 1U << 16;
+  const fabric::HostId host = add_host(subnet, node.port(1), first_address);
   add_cable(subnet, node.port(1),
             growing_switch(subnet, index / kHostsPerSwitch).port(1 + index % kHostsPerSwitch));
   return host;

@@ -4,10 +4,8 @@
 
 namespace verbatim::subnet {
 
-uint32_t ipv4_of(fabric::HostId host) { return fabric::kFirstHostAddress + raw(host); }
-
 fabric::HostId host_with_ipv4(const fabric::Subnet& subnet, uint32_t address) {
-  if (subnet.link == LinkLayer::kRoce) return subnet.host_with(Gid::from_ipv4(address));
+  if (subnet.link == LinkLayer::kRoce) return subnet.present_host_with(Gid::from_ipv4(address));
   const uint32_t index = address - fabric::kFirstHostAddress;
   return index < subnet.host_count ? fabric::HostId(index) : fabric::kNoHost;
 }

@@ -8,10 +8,8 @@
 /// What a connection manager asks of its subnet, answered without a MAD.
 namespace verbatim::subnet {
 
-/// Host n has the address 127.0.0.0 + n + 1, in host byte order, on either link layer, unless it
-/// listens.
-uint32_t ipv4_of(fabric::HostId host);
-/// Gives kNoHost for an address that no host has.
+/// The address is in host byte order, and serves on either link layer. Gives kNoHost if none has
+/// it.
 fabric::HostId host_with_ipv4(const fabric::Subnet& subnet, uint32_t address);
 
 /// Where an external manager's SA is asked. Gives nothing while the built-in manager runs, as it

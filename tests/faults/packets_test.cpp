@@ -187,6 +187,19 @@ TEST_F(WireRc, StalePacketsAreDroppedAndCounted) {
   EXPECT_TRUE(stranger.hears_nothing());
 }
 
+TEST_F(WireRc, WhatHasArrivedCountsBeforeAChangeToTheErrorState) {
+  constexpr uint32_t kRounds = 200;
+  ibv_qp_attr attributes = attributes_for(device, {stranger.address(), kStrangerQp});
+  for (uint32_t round = 0; round < kRounds; ++round) {
+    Work::write(end.memory.sge(0, 8), {}).id(round).post(end.qp);
+    stranger.send(response(Packet::kAcknowledgement, stranger.receive().value().psn - first_psn));
+    must(try_move(end.qp, IBV_QPS_ERR));
+    ASSERT_TRUE(completes(end.send_cq, round));
+    must(try_move(end.qp, IBV_QPS_RESET));
+    bring_up(end.qp, attributes);
+  }
+}
+
 TEST_F(WireRc, AResponseThatDoesNotSuitItsRequestIsDropped) {
   Work::read(end.memory.sge(0, 8), {}).id(1).post(end.qp);
   Packet reserved = response(Packet::kAcknowledgement, 0);

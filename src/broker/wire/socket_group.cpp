@@ -17,6 +17,14 @@ using link::wire::set_option;
 /// A filter must fit in 20 KB on older kernels. The broker serves the QPs beyond these.
 constexpr size_t kMaxSteeredBlocks = 400;
 
+/// Zero before Linux 5.14.
+uint64_t network_of(int socket) {
+  uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  os::sys(SYS_getsockopt, socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
+  return cookie;
+}
+
 }  // namespace
 
 SocketGroup::SocketGroup(const fabric::Listening& at, os::Fd socket) : at_(at) {
@@ -27,7 +35,13 @@ SocketGroup::SocketGroup(const fabric::Listening& at, os::Fd socket) : at_(at) {
   sockets_.push_back(std::move(socket));
 }
 
+void SocketGroup::check_network(const os::Fd& socket) const {
+  require(!socket || network_of(socket.get()) == network_of((*this)[0]),
+          "this fabric listens there in another network namespace; choose another --fabric", EBUSY);
+}
+
 uint32_t SocketGroup::add(os::Fd socket) {
+  check_network(socket);
   checked(set_option(socket.get(), SOL_SOCKET, SO_REUSEPORT, 1), "share UDP port 4791");
   bind(socket);
   sockets_.push_back(std::move(socket));

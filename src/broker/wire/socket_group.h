@@ -20,6 +20,8 @@ class SocketGroup {
   /// Both take an unbound socket. This fails if anything else has the port.
   SocketGroup(const fabric::Listening& at, os::Fd socket);
   uint32_t add(os::Fd socket);
+  /// Throws if the socket is of another network namespace, where the address is another's.
+  void check_network(const os::Fd& socket) const;
 
   int operator[](uint32_t index) const { return sockets_[index].get(); }
   uint32_t size() const { return sockets_.size(); }

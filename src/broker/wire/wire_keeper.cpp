@@ -40,12 +40,17 @@ void WireKeeper::add_user(HostId host, const std::string& root, const os::Fd& pi
 
 void WireKeeper::serve(const fabric::Listen& request, Member& /*member*/, Exchange& exchange) {
   require(demands_.contains(request.host), "the host does not listen");
+  if (ports_.contains(request.host))
+    return port_of(request.host).sockets.check_network(exchange.received);
   ports_.try_emplace(request.host, *this, request.host, std::move(exchange.received));
+  nic_.memory.subnet[request.host].wire.closed = false;
 }
 
 void WireKeeper::close_if_unused(HostId host) {
-  if (!ports_.contains(host) || !port_of(host).tenants.empty()) return;
-  if (!demands_.at(host).users.any()) ports_.erase(host);
+  if ((ports_.contains(host) && !port_of(host).tenants.empty()) || demands_.at(host).users.any())
+    return;
+  nic_.memory.subnet[host].wire.closed = true;
+  ports_.erase(host);
 }
 
 WireKeeper::OpenPort& WireKeeper::port_of(HostId host) {

@@ -28,7 +28,7 @@ ibv_qp_attr merge_attributes(const Driver& driver, ibv_qp_attr current, const ib
     require(current.path_mtu >= IBV_MTU_256 && current.path_mtu <= IBV_MTU_4096,
             "path_mtu is not an ibv_mtu");
   }
-  if (leads_elsewhere(driver, current) && (mask & (IBV_QP_AV | IBV_QP_PATH_MTU)) != 0) {
+  if ((mask & (IBV_QP_AV | IBV_QP_PATH_MTU)) != 0 && leads_elsewhere(driver, current)) {
     require(
         bytes_of(current.path_mtu) <= driver.memory().subnet.port_of(driver.host_id()).mtu_bytes(),
         "path_mtu is over the port's active MTU, which follows its interface's");

@@ -173,9 +173,11 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   // What was posted in the send queue error state must be flushed before that ends.
   // And no NIC is so late that it has not begun on a request by the end of a system call.
   if (published_.state() == IBV_QPS_SQE || driver().seed()) sends_.resume();
+  const bool was_on_wire = published_.context().path.wire;
+  // A disconnection comes through the broker, and must not overtake what is in our own socket.
+  if (was_on_wire && names_state && given.qp_state == IBV_QPS_ERR) driver().wire().drain();
   const Settling settled(driver(), published_.lease(), number());
 
-  const bool was_on_wire = published_.context().path.wire;
   ibv_qp_state from{};
   ibv_qp_state to{};
   published_.lease().change([&] {

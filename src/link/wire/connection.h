@@ -51,6 +51,8 @@ struct ResponderState {
   /// What is left of a Read, and whether that was a repeat.
   std::optional<Packet> unanswered;
   bool repeating = false;
+  /// It has been left for later. This is read without the lock.
+  std::atomic<bool> behind{false};
   /// Requests have been dropped because of it.
   bool owes_nak = false;
 

@@ -83,6 +83,7 @@ long Inbox::receive(int socket, size_t first) {
 
 bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
   request_count_ = response_count_ = 0;
+  full_ = false;
   long count = receive(socket, 0);
   if (count == 0) return false;
   fabric::WirePort& wire = nic.memory.subnet[host].wire;
@@ -113,6 +114,7 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
     } while (!rest.empty());
   }
   fabric::count_received(port, received);
+  full_ = count == kDatagrams;
   return true;
 }
 

@@ -18,6 +18,8 @@ class Inbox {
   /// Replaces the batch with what the socket has. Returns false if it had nothing.
   bool read(int socket, nic::Nic& nic, fabric::HostId host);
 
+  /// Whether the socket may have more.
+  bool is_full() const { return full_; }
   /// The two have no order between them.
   std::span<const Arrival> requests() const;
   std::span<const Arrival> responses() const;
@@ -31,6 +33,7 @@ class Inbox {
   Storage& storage() const { return *memory_.as<Storage>(); }
 
   os::Mapping memory_;
+  bool full_ = false;
   size_t request_count_ = 0;
   size_t response_count_ = 0;
 };

@@ -14,7 +14,7 @@ namespace {
 constexpr uint32_t kMaxSegments = 64;
 constexpr uint32_t kMaxTrainBytes = 65000;
 constexpr uint32_t kMaxTrains = 16;
-constexpr int kFullBufferPatienceMs = 2;
+constexpr std::chrono::milliseconds kNap{2};
 
 }  // namespace
 
@@ -82,15 +82,13 @@ Outbox::Room* take_room() {
 }
 
 /// Returns how many of the messages went. If none did, it is minus the first one's error.
-long send(int socket, std::span<mmsghdr> messages) {
-  const auto try_now = [&] {
-    return os::sys(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_NOSIGNAL);
-  };
-  const long sent = try_now();
-  if (sent != -EAGAIN) return sent;
-  pollfd room{socket, POLLOUT, 0};
-  os::sys(SYS_poll, &room, 1, kFullBufferPatienceMs);
-  return try_now();
+long send(int socket, std::span<mmsghdr> messages, os::Duration patience) {
+  for (;; patience -= kNap) {
+    const long sent = os::sys(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_NOSIGNAL);
+    if (sent != -EAGAIN || patience <= os::Duration{}) return sent;
+    pollfd room{socket, POLLOUT, 0};
+    os::sys(SYS_poll, &room, 1, kNap.count());
+  }
 }
 
 }  // namespace
@@ -153,10 +151,12 @@ void Outbox::flush() {
   const int socket = nic_.broker.wire_socket(host_);
   fabric::Load sent{};
   for (uint32_t next = 0; next < count;) {
-    const long result = send(socket, std::span(room.messages).subspan(next, count - next));
+    const long result =
+        send(socket, std::span(room.messages).subspan(next, count - next), patience_);
     if (result <= 0) {
       // Before Linux 6.11, segmenting needs a device that computes checksums.
       if (result == -EIO) wire.sends_singly = true;
+      if (result == -EAGAIN) patience_ = {};
       wire[fabric::WireCounter::kUnsent] += room.trains[next++].count;
     }
     for (long gone = 0; gone < result; ++gone, ++next) {

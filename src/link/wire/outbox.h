@@ -13,7 +13,11 @@ class Outbox {
   /// Writes a payload, or returns false.
   using Fill = os::FunctionRef<bool(const nic::Piece&)>;
 
-  Outbox(nic::Nic& nic, fabric::HostId host) : nic_(nic), host_(host) {}
+  static constexpr std::chrono::milliseconds kUsualPatience{2};
+
+  /// While the socket has no room, packets wait for up to `patience`.
+  Outbox(nic::Nic& nic, fabric::HostId host, os::Duration patience = kUsualPatience)
+      : nic_(nic), host_(host), patience_(patience) {}
   Outbox(const Outbox&) = delete;
   ~Outbox() { flush(); }
 
@@ -40,6 +44,7 @@ class Outbox {
 
   nic::Nic& nic_;
   fabric::HostId host_;
+  os::Duration patience_;
   Room* room_ = nullptr;
 };
 

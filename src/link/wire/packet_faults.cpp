@@ -21,12 +21,6 @@ PacketType type_of(const Packet& packet) {
   }
 }
 
-/// Only the last packet of a message shows an immediate or a key to invalidate.
-Opcode shown_opcode(const Packet& packet) {
-  if (packet.last) return packet.opcode;
-  return is_in(packet.opcode, kSends) ? Opcode::kSend : Opcode::kWrite;
-}
-
 /// One packet at one port. Each kind of rule has its turn, so that they add up.
 struct Passage {
   nic::Nic& nic;
@@ -41,7 +35,7 @@ struct Passage {
       return rule.kind == kind && rule.incoming == incoming && rule.applies_to_port(host) &&
              (rule.packet_types & set_of(type_of(packet))) != 0 &&
              (rule.transports & set_of(packet.transport)) != 0 &&
-             is_in(shown_opcode(packet), rule.opcodes);
+             is_in(packet.shown_opcode(), rule.opcodes);
     });
   }
 

@@ -11,7 +11,8 @@ namespace {
 using fabric::WireCounter;
 using Packets = std::span<const Arrival>;
 
-/// How long packets wait for a QP or a region that someone else has, before they are dropped.
+/// How long a batch waits in all for QPs and regions that others have. Then their packets are
+/// dropped.
 constexpr std::chrono::milliseconds kPatience{10};
 /// A reader that takes this long has been stopped, and another may take its place.
 constexpr std::chrono::milliseconds kLongestReading{50};
@@ -38,13 +39,19 @@ class Run {
   Run(const Reception& reception, Outbox& outbox, Packets packets)
       : reception_(reception), nic_(reception.nic), outbox_(outbox), left_(packets) {}
 
-  void serve() {
+  /// Takes the time that it waits from `patience`.
+  void serve(os::Duration& patience) {
     const Arrival& first = left_.front();
     if (first.destination == kGeneralQp) return serve_mads();
     if (!nic_.memory.is_in_use(nic::context_of(first.destination))) {
       return drop(WireCounter::kMisaddressed);
     }
-    if (!os::wait_until(now_ + kPatience, [&] { return attempt(); })) drop(WireCounter::kBusy);
+    if (!attempt()) {
+      // Other QPs' answers need not wait too.
+      outbox_.flush();
+      if (!os::wait_until(now_ + patience, [&] { return attempt(); })) drop(WireCounter::kBusy);
+      patience -= os::Clock::now() - now_;
+    }
     if (first.kind == Packet::kRequest || !reached_) return;
     resume(nic_, reception_.reader, first.destination, limits::kQueueDepth, Occasion::kNeed);
   }
@@ -121,12 +128,12 @@ class Run {
   const os::Time now_ = os::Clock::now();
 };
 
-void serve(const Reception& reception, Packets packets) {
+void serve(const Reception& reception, Packets packets, os::Duration& patience) {
   Outbox outbox(reception.nic, reception.host);
   if (has_packet_faults(reception.nic.memory, reception.host, true)) {
     for (const Arrival& packet : packets) {
       if (may_enter(reception.nic, reception.host, packet))
-        Run(reception, outbox, {&packet, 1}).serve();
+        Run(reception, outbox, {&packet, 1}).serve(patience);
     }
     return;
   }
@@ -134,7 +141,7 @@ void serve(const Reception& reception, Packets packets) {
     const auto end = std::ranges::find_if(packets, [&](const Arrival& packet) {
       return packet.destination != packets.front().destination;
     });
-    Run(reception, outbox, {packets.begin(), end}).serve();
+    Run(reception, outbox, {packets.begin(), end}).serve(patience);
     packets = {end, packets.end()};
   }
 }
@@ -149,8 +156,9 @@ Reading receive(const Reception& reception, int socket, fabric::Station& station
   const bool some = reception.inbox.read(socket, reception.nic, reception.host);
   if (some) {
     // On hardware an ACK arrives before any reply can, and programs with one CQ count on that.
-    serve(reception, reception.inbox.responses());
-    serve(reception, reception.inbox.requests());
+    os::Duration patience = kPatience;
+    serve(reception, reception.inbox.responses(), patience);
+    serve(reception, reception.inbox.requests(), patience);
   }
   station.reading.compare_exchange_strong(now, {});
   return some ? Reading::kSome : Reading::kNothing;
@@ -163,11 +171,14 @@ void receive_late(const Reception& reception, const GlobalHeader& route,
     return;
   const Arrival packet{*parsed, &route};
   Outbox outbox(reception.nic, reception.host);
-  Run(reception, outbox, {&packet, 1}).serve();
+  os::Duration patience = kPatience;
+  Run(reception, outbox, {&packet, 1}).serve(patience);
 }
 
 bool answer_more(nic::Pipeline& pipeline, const nic::QpView& qp) {
-  const std::unique_lock lock(Connection::of(qp).responder.lock, std::try_to_lock);
+  ResponderState& state = Connection::of(qp).responder;
+  if (!state.behind) return true;
+  const std::unique_lock lock(state.lock, std::try_to_lock);
   Outbox outbox(pipeline.nic, qp.context.host);
   return lock && Responder(pipeline, qp, outbox).catch_up();
 }

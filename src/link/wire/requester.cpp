@@ -223,7 +223,10 @@ Verdict send_unreliably(nic::Pipeline& pipeline, const nic::QpView& qp, const Wo
       return Verdict::kLocalLength;
     }
   }
-  Outbox outbox(pipeline.nic, qp.context.host);
+  // Nothing sends these again, so they wait for a slow link. The broker has others to serve.
+  Outbox outbox(
+      pipeline.nic, qp.context.host,
+      pipeline.nic.broker.is_this_process() ? Outbox::kUsualPatience : std::chrono::seconds(1));
   Message message(pipeline, qp, request);
   Verdict verdict = message.gather(sges);
   const uint32_t packets = nic::packets_of(qp.context, request);

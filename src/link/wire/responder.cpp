@@ -1,5 +1,6 @@
 #include "link/wire/responder.h"
 
+#include "nic/requester.h"
 #include "nic/responder.h"
 
 namespace verbatim::link::wire {
@@ -157,7 +158,7 @@ bool Responder::follows(const Arrival& packet) const {
 }
 
 uint32_t Responder::psns_of(const Packet& packet) const {
-  return packet.opcode == Opcode::kRead ? (std::max(packet.length, 1U) - 1) / mtu() + 1 : 1;
+  return packet.opcode == Opcode::kRead ? nic::packets_of(qp_.context, packet) : 1;
 }
 
 nic::Response Responder::take_next(const Arrival& packet) {
@@ -269,6 +270,7 @@ bool Responder::catch_up() {
   for (uint32_t turn = 0; state_.unanswered; ++turn) {
     const nic::Response outcome = turn < kResponsesPerTurn ? answer_read(0) : Verdict::kBusy;
     if (outcome.verdict == Verdict::kBusy) {
+      state_.behind = true;
       pipeline_.nic.watch(qp_);
       return false;
     }
@@ -276,6 +278,7 @@ bool Responder::catch_up() {
     if (!state_.repeating) refuse(state_.unanswered->psn, outcome);
     state_.unanswered.reset();
   }
+  state_.behind.store(false, std::memory_order_relaxed);
   if (std::exchange(state_.owes_nak, false)) {
     send_nak(expected(), {Syndrome::kNak, Syndrome::kSequence});
   }
