@@ -129,6 +129,7 @@ void note_closing(int fd) {
   if (Table* own = may_have(fd) ? own_table() : nullptr) replace(*own, fd, 0, nullptr);
 }
 
+/// The marks stay, and the new table is made without allocating.
 void forget_after_fork() {
   alignas(Table) static std::array<std::byte, sizeof(Table)> room;
   if (table != nullptr) table = new (room.data()) Table(static_cast<pid_t>(os::sys(SYS_getpid)));

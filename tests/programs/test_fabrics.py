@@ -140,6 +140,7 @@ def test_an_abandoned_broker_ends_and_spares_its_successor(sandbox, fabric, kept
         os.kill(old, signal.SIGCONT)
     holder.finish()
     wait_until(lambda: old not in sandbox.brokers(), "the old broker ends")
+    assert (sandbox.runtime / "default/host/sys").is_dir()
     assert "State: Active" in fabric.run("ibstat").stdout
     sandbox.verbatim("fabric", "down", "default")
 
