@@ -167,6 +167,19 @@ TEST(Sharing, ALoopIsInterruptedByWhatHappenedWhileItRan) {
   EXPECT_EQ(count(kAnn, kCounter).false_stall_ns, 100 * kIntel.latency_ns(kHitm));
 }
 
+TEST(Sharing, ARepeatedDmaCountsEachTimeAndOnlyForItsOwnBytes) {
+  constexpr uint64_t kWithin = kBuffer + 64, kPastTheEnd = kBuffer + 3 * 64 + 8;
+  Machine machine;
+  const auto count = [&](uint64_t address) {
+    const Bounces bounces = machine.touch(kAnn, Operation::kStore, address, 8, 1600).bounces;
+    return std::pair(bounces.all, bounces.falsely);
+  };
+  for (const uint64_t address : {kWithin, kPastTheEnd}) count(address);
+  for (int read = 0; read < 30; ++read) machine.load(kNic, kBuffer, 3 * 64 + 8);
+  EXPECT_EQ(count(kWithin), std::pair(30UL, 0UL));
+  EXPECT_EQ(count(kPastTheEnd), std::pair(30UL, 30UL));
+}
+
 /// MESIF as textbooks have it, for one line that is never evicted.
 Source by_the_book(std::string& states, size_t core, bool writes) {
   const char own = states[core];

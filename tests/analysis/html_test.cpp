@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "report/html/chart.h"
+#include "report/html/parts.h"
 
 namespace verbatim::report::html::html_test {
 
@@ -15,6 +16,12 @@ std::string line_in(const Chart& chart) {
 TEST(Html, EscapesTextOnceAndMarkupNever) {
   const Html name = markup("<b>{}</b>", "<i>&\"'{}\n");
   EXPECT_EQ(markup("<p>{}</p>", name).source(), "<p><b>&#60;i&#62;&#38;&#34;&#39;{}\\x0a</b></p>");
+}
+
+TEST(Html, ShortensANameBetweenCharacters) {
+  const std::string end(59, 'x');
+  const model::Profile profile{.stacks = {{}, {{"nameµ" + end, "a.cpp", 1}}}};
+  EXPECT_NE(site_of(profile, trace::StackId{1}).source().find(">…" + end + "<"), std::string::npos);
 }
 
 TEST(Words, RoundToThreeDigits) {

@@ -277,7 +277,8 @@ TEST(Rate, CountsEveryClientHoweverMuchTheyHaveWaiting) {
   constexpr uint32_t kBatch = 1024;
   constexpr uint32_t kClients = 2 * NicModel::kLookahead / kBatch;
   const Simulation run = simulate(
-      {}, {.outstanding = kBatch, .clients = kClients, .batch = kBatch, .requests = 50'000});
+      {},
+      {.qps = 1, .outstanding = kBatch, .clients = kClients, .batch = kBatch, .requests = 50'000});
   for (uint32_t client = 1; client <= kClients; ++client) {
     EXPECT_NEAR(run.totals.adapters[client].requests, 50'000.0 / kClients, kBatch) << client;
   }

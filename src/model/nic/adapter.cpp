@@ -6,28 +6,29 @@ namespace verbatim::model {
 namespace {
 
 template <size_t... kTypes>
-std::array<TimedCache, kContextTypes> make_caches(const NicSpec& nic, Adapter& adapter,
+std::array<TimedCache, kContextTypes> make_caches(const NicSpec& nic,
                                                   TimedCache::Surroundings around,
                                                   std::index_sequence<kTypes...>) {
-  return {TimedCache(nic, ContextType(kTypes), nic.caches[kTypes], around,
-                     adapter.host(ContextType(kTypes)))...};
+  return {TimedCache(nic, ContextType(kTypes), nic.caches[kTypes], around)...};
 }
 
 }  // namespace
 
-Adapter::Adapter(const NicSpec& nic, Calendar& calendar)
+Adapter::Adapter(const NicSpec& nic, Calendar& calendar, bool watched)
     : pcie(nic.pcie),
       link_out(nic.link.gbps),
       link_in(nic.link.gbps),
       wqes(nic.wqe.slots),
-      caches(make_caches(nic, *this, {calendar, pcie, pipeline},
+      caches(make_caches(nic, {calendar, pcie, pipeline, watched},
                          std::make_index_sequence<kContextTypes>())) {}
 
 [[gnu::noinline]] void Adapter::add_contexts(ContextType type, uint32_t highest) {
   require(highest < kMaxObjects, "the model takes at most 16777216 QPs, CQs or regions");
   while (host(type).size() <= highest) host(type).push_back({new_version()});
   known[table_of(type)] = highest + 1;
-  for (TimedCache& one : caches) one.grow();
+  for (size_t each = 0; each < kContextTypes; ++each) {
+    caches[each].find_contexts_at(host(ContextType(each)).data());
+  }
   while (qps.size() < host(ContextType::kQpc).size()) qps.push_back(std::make_unique<QueuePair>());
 }
 

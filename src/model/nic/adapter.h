@@ -36,7 +36,7 @@ class WqeBuffer {
   }
 
   void add(Message& message) {
-    message.wqe_slot = free_count_ > 0 ? free_[--free_count_] : random_() % owners_.size();
+    message.wqe_slot = LIKELY(free_count_ > 0) ? free_[--free_count_] : random_() % owners_.size();
     owners_[message.wqe_slot] = &message;
   }
 
@@ -56,7 +56,7 @@ class WqeBuffer {
 
 /// One NIC and its host's contexts. As an event, it is its send scheduler's next turn.
 struct Adapter : Event {
-  Adapter(const NicSpec& nic, Calendar& calendar);
+  Adapter(const NicSpec& nic, Calendar& calendar, bool watched);
   Adapter(const Adapter&) = delete;
 
   TimedCache& cache(ContextType type) { return caches[raw(type)]; }

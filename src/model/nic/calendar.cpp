@@ -1,5 +1,8 @@
 #include "model/nic/calendar.h"
 
+#include <emmintrin.h>
+
+#include <algorithm>
 #include <bit>
 
 namespace verbatim::model {
@@ -14,31 +17,44 @@ namespace verbatim::model {
   due_ticks_ |= 1U << tick;
 }
 
-[[gnu::noinline]] void Calendar::put_off(Event& event) {
-  later_.emplace(event.at, ++serial_, &event);
+[[gnu::noinline]] void Calendar::put_off(Event& event) { later_[event.at / kEpoch].push(event); }
+
+uint32_t Calendar::ticks_of(uint64_t span) const {
+  const void* bytes = &occupied_[span % kSpans * kSpanTicks];
+  return _mm_movemask_epi8(_mm_loadu_si128(static_cast<const __m128i*>(bytes)));
 }
 
 uint64_t Calendar::empty_spans() const {
   uint64_t spans = 0;
-  while (spans < kSpans && occupied_[(span_end_ / kSpan + spans) % kSpans] == 0) ++spans;
+  while (spans < kSpans && ticks_of(span_end_ / kSpan + spans) == 0) ++spans;
   return spans;
 }
 
-[[gnu::noinline]] void Calendar::open_next_span() {
-  const uint64_t skipped = empty_spans();
-  const uint64_t span =
-      skipped < kSpans ? span_end_ / kSpan + skipped : std::get<0>(later_.top()) / kSpan;
-  span_end_ = (span + 1) * kSpan;
-  due_ticks_ = std::exchange(occupied_[span % kSpans], 0);
+[[gnu::noinline, gnu::flatten]] void Calendar::open_next_span() {
+  uint64_t skipped = empty_spans();
+  if (skipped == kSpans) {
+    turn_wheel(later_.begin()->first * kEpoch);
+    skipped = empty_spans();
+  }
+  const uint64_t span = span_end_ / kSpan + skipped;
+  due_ticks_ = ticks_of(span);
+  const uint64_t first = span % kSpans * kSpanTicks;
+  std::fill_n(&occupied_[first], kSpanTicks, Occupied::kNo);
   Event** end = &due_;
   for (unsigned ticks = due_ticks_; ticks != 0; ticks &= ticks - 1) {
     const unsigned tick = std::countr_zero(ticks);
-    due_ends_[tick] = end = wheel_[span % kSpans * kSpanTicks + tick].move_to(end);
+    due_ends_[tick] = end = wheel_[first + tick].move_to(end);
   }
   *end = nullptr;
-  for (; !later_.empty() && uint64_t(std::get<0>(later_.top())) < span_end_ + kReach;
-       later_.pop()) {
-    place(*std::get<Event*>(later_.top()));
+  turn_wheel((span + 1) * kSpan);
+}
+
+void Calendar::turn_wheel(uint64_t span_end) {
+  span_end_ = span_end;
+  reach_ = 2 * kEpoch - span_end % kEpoch;
+  while (UNLIKELY(!later_.empty() && later_.begin()->first * kEpoch < span_end_ + reach_)) {
+    for (Line<Event>& line = later_.begin()->second; !line.empty();) place(line.pop());
+    later_.erase(later_.begin());
   }
 }
 

@@ -3,10 +3,8 @@
 #include <array>
 #include <bit>
 #include <deque>
-#include <queue>
-#include <tuple>
+#include <map>
 #include <utility>
-#include <vector>
 
 #include "model/nic/work.h"
 #include "os/likely.h"
@@ -60,6 +58,12 @@ class Line {
 
   void push(Item& item) { *std::exchange(end_, &item.next) = &item; }
 
+  /// Takes no branch, for a condition that no predictor could learn.
+  void push_if(bool wanted, Item& item) {
+    *end_ = &item;
+    end_ = std::array{end_, &item.next}[wanted];
+  }
+
   void push_front(Item& item) {
     if (empty()) return push(item);
     item.next = std::exchange(first_, &item);
@@ -107,7 +111,7 @@ class Pool {
 
 /// The simulated clock and its events. Those of the present span of 16 ticks are in one list, so
 /// the next is known early and can be prefetched. A wheel has a line for each tick after that, and
-/// a heap has the far future.
+/// the far future waits unsorted.
 ///
 /// Events within one tick of 16 ns run in the order in which they were scheduled, each at its own
 /// exact time.
@@ -133,36 +137,42 @@ class Calendar {
   }
 
  private:
-  /// A bit for each tick of a span that has events.
-  using Ticks = uint16_t;
   static constexpr uint64_t kTick = 1 << 14;
   static constexpr uint64_t kSpanTicks = 16;
   static constexpr uint64_t kSpan = kSpanTicks * kTick;
   static constexpr uint64_t kSpans = 512;
-  static constexpr uint64_t kReach = kSpans * kSpan;
-  using Later = std::tuple<Picoseconds, uint64_t, Event*>;
+  /// The wheel has room for the rest of the present epoch and the whole of the next.
+  static constexpr uint64_t kEpoch = kSpans / 2 * kSpan;
+  /// A byte is the quickest to set, and one instruction gathers the top bits of a span's.
+  enum class Occupied : uint8_t { kNo, kYes = 0x80 };
 
   void place(Event& event) {
-    if (UNLIKELY(event.at - span_end_ >= kReach)) return place_off_wheel(event);
-    const uint64_t tick = event.at % kReach / kTick;
+    if (UNLIKELY(event.at - span_end_ >= reach_)) return place_off_wheel(event);
+    const uint64_t tick = event.at / kTick % wheel_.size();
     wheel_[tick].push(event);
-    occupied_[tick / kSpanTicks] |= 1U << tick % kSpanTicks;
+    occupied_[tick] = Occupied::kYes;
   }
+  /// In the present span, or past the reach.
   void place_off_wheel(Event& event);
   void put_off(Event& event);
+  /// A bit for each of its ticks that has events.
+  uint32_t ticks_of(uint64_t span) const;
   /// How many come next on the wheel.
   uint64_t empty_spans() const;
   void open_next_span();
+  void turn_wheel(uint64_t span_end);
 
   Picoseconds now_ = 0;
-  uint64_t span_end_ = kSpan;
+  uint64_t span_end_ = 0;
+  /// How far past that the wheel goes.
+  uint64_t reach_ = 2 * kEpoch;
   /// The present span's list, and where each of its ticks ends in that.
   Event* due_ = nullptr;
-  Ticks due_ticks_ = 0;
+  uint32_t due_ticks_ = 0;
   std::array<Event**, kSpanTicks> due_ends_{};
-  uint64_t serial_ = 0;
-  std::priority_queue<Later, std::vector<Later>, std::greater<>> later_;
-  std::array<Ticks, kSpans> occupied_{};
+  /// By epoch.
+  std::map<uint64_t, Line<Event>> later_;
+  std::array<Occupied, kSpans * kSpanTicks> occupied_{};
   std::array<Line<Event>, kSpans * kSpanTicks> wheel_{};
 };
 

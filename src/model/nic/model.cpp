@@ -10,8 +10,8 @@ struct Thread : Event {
   ThreadId id;
   Line<Message> work;
   std::deque<Change> changes;
-  /// Posted, and not yet announced by a doorbell.
-  Line<Message> unrung;
+  /// The first of a list that has not had its doorbell yet.
+  Message* unrung = nullptr;
   uint32_t outstanding = 0;
   /// Runs ahead of the calendar by the processor time that it has spent.
   Picoseconds clock = 0;
@@ -114,7 +114,8 @@ class NicModel::Engine {
   [[gnu::noinline]] void add_adapters(AdapterId highest) {
     require(raw(highest) < kMaxAdapters, "the model takes at most 4096 adapters");
     while (adapters_.size() <= raw(highest)) {
-      adapters_.push_back(std::make_unique<Adapter>(nic_, pipeline_.calendar()));
+      adapters_.push_back(
+          std::make_unique<Adapter>(nic_, pipeline_.calendar(), observer_ != nullptr));
     }
   }
 
@@ -136,7 +137,7 @@ class NicModel::Engine {
     Adapter& its = adapter(end.adapter);
     its.introduce(ContextType::kQpc, raw(end.qp));
     its.introduce(ContextType::kCqc, raw(end.cq));
-    if (end.region != kNoRegion) its.introduce(ContextType::kMpt, raw(end.region));
+    if (LIKELY(end.region != kNoRegion)) its.introduce(ContextType::kMpt, raw(end.region));
     return its;
   }
 
@@ -148,13 +149,13 @@ class NicModel::Engine {
     const bool was_idle = its.work.empty();
     its.work.push(message);
     ++queued_;
-    if (was_idle) resume(its);
+    if (UNLIKELY(was_idle)) resume(its);
     while (queued_ > lookahead_) step();
   }
 
   [[gnu::noinline, gnu::flatten]] void step() {
     Event& event = pipeline_.run();
-    if (event.kind == Kind::kCompletion) return finish(static_cast<Message&>(event));
+    if (LIKELY(event.kind == Kind::kCompletion)) return finish(static_cast<Message&>(event));
     wake(static_cast<Thread&>(event));
   }
 
@@ -180,9 +181,9 @@ class NicModel::Engine {
   void go_on(Thread& one) {
     while (!one.scheduled && !one.work.empty()) {
       const Pace& pace = one.work.front().request.pace;
-      one.clock = std::max(one.clock, now());
       if (one.outstanding >= pace.window) return ring(one);
-      if (one.clock > now() + kRunAhead) return schedule(one, Kind::kWake, one.clock);
+      one.clock = std::max(one.clock, now());
+      if (UNLIKELY(one.clock > now() + kRunAhead)) return schedule(one, Kind::kWake, one.clock);
       one.clock += pace.work;
       one.working += pace.work;
       --queued_;
@@ -194,7 +195,7 @@ class NicModel::Engine {
   }
 
   void start(Thread& one, Message& message) {
-    if (message.is_change) {
+    if (UNLIKELY(message.is_change)) {
       messages_.give_back(message);
       ring(one);
       one.adapter = one.changes.front().adapter;
@@ -202,16 +203,21 @@ class NicModel::Engine {
       const Picoseconds rung = pcie.ring(now(), pcie.write_of(sizeof(uint64_t)));
       return schedule(one, Kind::kClearRung, one.clock + rung);
     }
-    if (!one.unrung.empty() && one.unrung.front().qp != message.qp) ring(one);
+    if (one.unrung != nullptr && one.unrung->qp != message.qp) ring(one);
     one.adapter = message.request.local.adapter;
     message.posted = one.clock;
     ++one.outstanding;
-    one.unrung.push(message);
+    if (one.unrung != nullptr) {
+      one.unrung->list.push(message);
+    } else {
+      one.unrung = &message;
+    }
     if (message.request.rings_doorbell) ring(one);
   }
 
   void ring(Thread& one) {
-    if (!one.unrung.empty()) pipeline_.ring(one.unrung, std::max(one.clock, now()));
+    if (one.unrung == nullptr) return;
+    pipeline_.ring(*std::exchange(one.unrung, nullptr), std::max(one.clock, now()));
   }
 
   void finish(Message& message) {
@@ -219,7 +225,7 @@ class NicModel::Engine {
     ++message.requester->counts.requests;
     message.requester->counts.bytes += message.request.bytes;
     latency_ += now() - message.posted;
-    if (observer_ != nullptr) observer_->finished(message.request, message.posted, now());
+    if (UNLIKELY(observer_ != nullptr)) observer_->finished(message.request, message.posted, now());
     Thread& its = *message.thread;
     --its.outstanding;
     messages_.give_back(message);

@@ -49,7 +49,7 @@ struct alignas(64) Message : Packet {
   QueuePair* qp;
   Request request;
   Thread* thread;
-  /// The rest of its list, while it is the event of their doorbell.
+  /// Those of its QP that share its doorbell, until that has been heard.
   Line<Message> list;
   Picoseconds posted;
   uint32_t wqe_slot;

@@ -46,12 +46,8 @@ Adapter& adapter_at(Stage stage, const Message& message) {
   return *(stage == Stage::kServe ? message.responder : message.requester);
 }
 
-/// Most misses are on QPs, and only their way is worth having in line.
-[[gnu::noinline, gnu::flatten]] bool look_up_apart(TimedCache& cache, Asker& asker) {
-  return cache.look_up(asker);
-}
-bool look_up(TimedCache& cache, Asker& asker, ContextType type) {
-  return type == ContextType::kQpc ? cache.look_up(asker) : look_up_apart(cache, asker);
+[[gnu::noinline, gnu::flatten]] void wait_apart(TimedCache& cache, Asker& asker) {
+  cache.wait_for(asker);
 }
 
 }  // namespace
@@ -82,10 +78,8 @@ Pipeline::Pipeline(const NicSpec& nic, Observer* observer) : nic_(nic), observer
 }
 
 // A lone request's WQE is written along with its doorbell. An idle scheduler uses that copy.
-void Pipeline::ring(Line<Message>& list, Picoseconds at) {
-  Message& first = list.pop();
-  const uint32_t bytes = list.empty() ? wqe_bytes(first.request) : kDoorbellBytes;
-  first.list.take(list);
+void Pipeline::ring(Message& first, Picoseconds at) {
+  const uint32_t bytes = first.list.empty() ? wqe_bytes(first.request) : kDoorbellBytes;
   __builtin_prefetch(&first.qp->send_queue);
   ++first.requester->counts.doorbells;
   calendar_.schedule(first, Kind::kDoorbell,
@@ -97,7 +91,7 @@ void Pipeline::hear_doorbell(Message& first) {
   QueuePair& qp = *first.qp;
   const bool at_once = adapter.waiting.empty() && first.list.empty() &&
                        adapter.next_turn <= now() && adapter.packets < kMaxPackets;
-  if (qp.send_queue.empty()) adapter.waiting.push(qp);
+  adapter.waiting.push_if(qp.send_queue.empty(), qp);
   for (Message* message = &first;; message = &first.list.pop()) {
     adapter.wqes.add(*message);
     qp.send_queue.push(*message);
@@ -127,12 +121,12 @@ void Pipeline::take_turn(Adapter& adapter, bool wqe_came_along) {
     Trip trip{now()};
     trip.pass(adapter.pipeline, fetches(request) ? issue_ : issue_ * costs_[packet.bytes].steps);
     adapter.next_turn = trip.end();
-    if (packet.offset == 0) {
+    if (packet.offset == 0) [[likely]] {
       trip.wait_until(qp.unit.book(trip.now, qp_gap_));
       wqes += wqe_bytes(request);
     }
     packet.trip = trip;
-  } while (++count < nic_.wqe.per_turn && !qp.send_queue.empty());
+  } while (++count < per_turn_ && !qp.send_queue.empty());
   adapter.packets += count;
   if (!qp.send_queue.empty()) adapter.waiting.push(qp);
 
@@ -161,15 +155,15 @@ Packet& Pipeline::cut_packet(QueuePair& qp) {
   Message& message = qp.send_queue.front();
   const uint32_t left = message.request.bytes - message.offset;
   Packet* packet = &message;
-  if (left <= nic_.link.mtu) {
+  if (left <= mtu_) [[likely]] {
     qp.send_queue.pop();
     packet->bytes = left;
   } else {
     packet = &packets_.take();
     packet->message = &message;
     packet->offset = message.offset;
-    packet->bytes = nic_.link.mtu;
-    message.offset += nic_.link.mtu;
+    packet->bytes = mtu_;
+    message.offset += mtu_;
   }
   packet->number = qp.made++;
   *std::exchange(qp.next_packet, &packet->successor) = packet;
@@ -209,22 +203,18 @@ void Pipeline::gather_contexts(Packet& packet, Needs needs) {
   Adapter& adapter = adapter_at(kStage, *packet.message);
   const auto obtain = [&](ContextType type, auto owner, uint32_t line) {
     TimedCache& cache = adapter.cache(type);
-    bool stale = false;
-    if (!cache.hits_at_once(raw(owner), line)) {
-      packet.owner = raw(owner);
-      packet.line = line;
-      packet.stage = kStage;
-      packet.awaited = type;
-      packet.needs = needs;
-      if (!look_up(cache, packet, type)) return false;
-      stale = packet.stale;
-      cache.totals.stale_reads += stale ? 1 : 0;
-    }
-    if (UNLIKELY(observer_ != nullptr)) {
-      observer_->looked_up(packet.message->request,
-                           {&end, type, line, Outcome::kHit, stale, now()});
-    }
-    return true;
+    // Most misses are on QPs, so only their way is laid out in line.
+    const bool is_qpc = type == ContextType::kQpc;
+    const bool hit = cache.hits_at_once(type, raw(owner), line);
+    if (is_qpc ? hit : LIKELY(hit)) return true;
+    packet.owner = raw(owner);
+    packet.line = line;
+    packet.stage = kStage;
+    packet.awaited = type;
+    packet.needs = needs;
+    if (cache.is_worth_a_search() && search(cache, packet)) return true;
+    is_qpc ? cache.wait_for(packet) : wait_apart(cache, packet);
+    return false;
   };
   const auto obtain_once = [&](Needs need, ContextType type, auto owner) {
     if ((needs & need) == 0) return true;
@@ -235,13 +225,31 @@ void Pipeline::gather_contexts(Packet& packet, Needs needs) {
   if (!obtain_once(kNeedMpt, ContextType::kMpt, end.region)) return;
   while ((needs & kNeedMtt) != 0) {
     const int shift = end.page_shift + mtt_shift_;
-    const uint64_t line = ((end.address + packet.offset) >> shift) + packet.translated++;
-    if (LIKELY(line >= (end.address + packet.offset + packet.bytes - 1) >> shift))
+    const uint64_t first = end.address + packet.offset;
+    const uint64_t line = (first >> shift) + packet.translated++;
+    if (LIKELY(line >= (first + packet.bytes - 1) >> shift)) {
       needs &= ~kNeedMtt;
-    if (!obtain(ContextType::kMtt, end.region, line % TimedCache::kLines)) return;
+      packet.translated = 0;
+    }
+    if (!obtain(ContextType::kMtt, end.region, line % HostContext::kNoShortcut)) return;
   }
-  packet.translated = 0;
   if (obtain_once(kNeedCqc, ContextType::kCqc, end.cq)) pass_in_order<kStage>(packet);
+}
+
+[[gnu::noinline, gnu::flatten]] bool Pipeline::search(TimedCache& cache, Packet& packet) const {
+  if (!cache.search(packet)) return false;
+  report(cache, packet, packet.stale, 0);
+  return true;
+}
+
+/// Counts an answer that is stale, and tells the observer of any.
+void Pipeline::report(TimedCache& cache, const Packet& packet, bool stale,
+                      Picoseconds stall) const {
+  if (stale) ++cache.totals.stale_reads;
+  if (observer_ == nullptr) return;
+  observer_->looked_up(packet.message->request,
+                       {&end_at(packet.stage, *packet.message), packet.awaited, packet.line,
+                        packet.outcome, stale, now(), stall});
 }
 
 /// Goes on with a packet whose context has come, and with those that had joined its fetch.
@@ -254,12 +262,7 @@ void Pipeline::answer(Packet& first) {
     const Picoseconds stall = std::max<Picoseconds>(now() - packet.trip.now, 0);
     packet.trip.put_off(now());
     cache.totals.stall += stall;
-    if (UNLIKELY(stale)) ++cache.totals.stale_reads;
-    if (UNLIKELY(observer_ != nullptr)) {
-      observer_->looked_up(packet.message->request,
-                           {&end_at(packet.stage, *packet.message), packet.awaited, packet.line,
-                            packet.outcome, stale, now(), stall});
-    }
+    if (UNLIKELY(stale || observer_ != nullptr)) report(cache, packet, stale, stall);
     // The QPC comes first, so it is there by now.
     const Needs needs = packet.needs & ~kNeedQpc;
     switch (packet.stage) {
@@ -361,8 +364,8 @@ void Pipeline::complete(Packet& packet) {
   Trip trip = packet.trip;
   if (fetches(message.request)) adapter.pcie.write(trip, costs_[packet.bytes].write);
   qp.next_packet = qp.next_packet == &packet.successor ? &qp.unfollowed : qp.next_packet;
-  if (is_last(packet)) {
-    if (!adapter.wqes.remove(message)) {
+  if (is_last(packet)) [[likely]] {
+    if (!adapter.wqes.remove(message)) [[unlikely]] {
       ++adapter.counts.wqe_refetches;
       trip.pass(adapter.pipeline, from_ns(nic_.wqe.refetch_ns));
       adapter.pcie.read(trip, Traffic::kControl, costs_[wqe_bytes(message.request)].read);
@@ -379,7 +382,7 @@ void Pipeline::complete(Packet& packet) {
 // The switch cuts through, so the receiving side adds only the wait for other senders.
 void Pipeline::transmit(Trip& trip, const Request& request, Adapter& from, Adapter& to,
                         uint32_t payload) const {
-  if (&from == &to && !request.hairpin) return;
+  if (UNLIKELY(&from == &to) && !request.hairpin) return;
   const Traffic traffic = payload > 0 ? Traffic::kPayload : Traffic::kControl;
   const Picoseconds time = costs_[payload].link;
   from.link_out.carry(trip, traffic, time);

@@ -12,8 +12,8 @@ class Pipeline {
   Calendar& calendar() { return calendar_; }
   Picoseconds now() const { return calendar_.now(); }
 
-  /// Rings one doorbell, no earlier than `at`, for messages of one QP.
-  void ring(Line<Message>& list, Picoseconds at);
+  /// Rings one doorbell, no earlier than `at`, for a message and its list.
+  void ring(Message& first, Picoseconds at);
   /// Handles events until one comes that is the host's: kCompletion, or a later kind.
   Event& run();
 
@@ -36,6 +36,8 @@ class Pipeline {
   void begin_responding(Packet& packet);
   template <Stage kStage>
   void gather_contexts(Packet& packet, Needs needs);
+  bool search(TimedCache& cache, Packet& packet) const;
+  void report(TimedCache& cache, const Packet& packet, bool stale, Picoseconds stall) const;
   void answer(Packet& first);
   template <Stage kStage>
   void pass_in_order(Packet& packet);
@@ -51,10 +53,12 @@ class Pipeline {
   void transmit(Trip& trip, const Request& request, Adapter& from, Adapter& to,
                 uint32_t payload) const;
 
-  const NicSpec nic_;
+  const NicSpec& nic_;
   Observer* observer_;
   Pool<Packet> packets_;
 
+  const uint32_t mtu_ = nic_.link.mtu;
+  const uint32_t per_turn_ = nic_.wqe.per_turn;
   const int mtt_shift_ = std::countr_zero(nic_.pages_per_mtt_entry());
   const Picoseconds turn_ = from_ns(nic_.pipeline.turn_ns);
   const Picoseconds issue_ = from_ns(nic_.pipeline.issue_ns);

@@ -100,10 +100,11 @@ class Pcie {
   static constexpr uint32_t kRequestBytes = 24;
   static constexpr uint32_t kCompletionBytes = 20;
 
-  /// What a transfer of some size takes of each resource. Those of a fixed size are worked out
-  /// once.
+  /// What a transfer of some size takes of each resource.
   struct Read {
     Picoseconds to_host, to_nic, tags;
+    /// If it never has to wait.
+    Picoseconds length;
   };
   struct Write {
     Picoseconds wire;
@@ -121,8 +122,9 @@ class Pcie {
 
   Read read_of(uint32_t bytes) const {
     const uint32_t parts = reads_.of(bytes);
-    return {to_host.time_for(parts * kRequestBytes),
-            to_nic.time_for(bytes + completions_.of(bytes) * kCompletionBytes), parts * per_tag_};
+    const Picoseconds asking = to_host.time_for(parts * kRequestBytes);
+    const Picoseconds answer = to_nic.time_for(bytes + completions_.of(bytes) * kCompletionBytes);
+    return {asking, answer, parts * per_tag_, asking + read_ + answer};
   }
   Write write_of(uint32_t bytes) const {
     return {to_host.time_for(bytes + writes_.of(bytes) * kRequestBytes)};
@@ -133,10 +135,9 @@ class Pcie {
   void read(Trip& trip, Traffic traffic, const Read& transfer) {
     // The request passes payload, and is smaller than its answer, so only that has to wait.
     to_host.book(trip.now, transfer.to_host);
-    trip.time += transfer.to_host;
-    to_nic.carry(trip, traffic, transfer.to_nic);
+    to_nic.wait_to_carry(trip, traffic, transfer.to_nic);
     trip.wait_until(tags.book(trip.now, transfer.tags) + transfer.tags - read_);
-    trip.time += read_;
+    trip.time += transfer.length;
   }
 
   /// The NIC sends a write, which lands write_latency() after the trip.

@@ -3,14 +3,13 @@
 namespace verbatim::model {
 
 TimedCache::TimedCache(const NicSpec& nic, ContextType type, const CacheSpec& spec,
-                       Surroundings around, std::vector<HostContext>& host)
+                       Surroundings around)
     : shortcuts_suffice_(type != ContextType::kMtt && nic.clear.protocol == ClearProtocol::kHeld),
+      wary_(around.watched),
       dirtied_(type == ContextType::kQpc || type == ContextType::kCqc),
       translates_(type == ContextType::kMtt),
       policy_(nic.policy),
-      protocol_(nic.clear.protocol),
       sets_({spec.sets, spec.ways}),
-      host_(host),
       around_(around),
       slots_(policy_ == MissPolicy::kBlocking ? 1 : spec.miss_slots),
       fetch_(around.pcie.read_of(spec.entry_bytes)),
@@ -24,22 +23,27 @@ nic::ContextId TimedCache::id_of(uint32_t owner, uint32_t line) const {
   return nic::ContextId{static_cast<uint32_t>(owner * 0x9e3779b97f4a7c15 >> 32) + line};
 }
 
-bool TimedCache::look_up(Asker& asker) {
-  if (!shortcuts_suffice_ && search(asker)) return true;
-  asker.joined = nullptr;
-  if (UNLIKELY(!start_miss(asker))) queued_.push(asker);
-  return false;
-}
-
-[[gnu::noinline]] bool TimedCache::search(Asker& asker) {
-  if (blocked_) return false;
+bool TimedCache::search(Asker& asker) {
+  if (is_blocked()) return false;
+  asker.outcome = Outcome::kHit;
+  asker.stale = false;
+  if (shortcut(asker.owner) == asker.line) {
+    ++totals.hits;
+    return true;
+  }
+  if (shortcuts_suffice_) return false;
   const HostContext& context = host_[asker.owner];
   const Entry* entry = sets_.find(nic::stamp_of(id_of(asker.owner, asker.line), context.version));
   if (entry == nullptr) return false;
   ++totals.hits;
   asker.stale = entry->contents != context.contents;
-  if (!asker.stale) shortcuts_[asker.owner] = asker.line;
+  if (!asker.stale) shortcut(asker.owner) = asker.line;
   return true;
+}
+
+void TimedCache::wait_for(Asker& asker) {
+  asker.joined = nullptr;
+  if (UNLIKELY(!start_miss(asker))) queued_.push(asker);
 }
 
 bool TimedCache::start_miss(Asker& asker) {
@@ -63,7 +67,7 @@ bool TimedCache::start_miss(Asker& asker) {
   if (UNLIKELY(free_slots_ == 0)) return false;
 
   --free_slots_;
-  blocked_ = policy_ == MissPolicy::kBlocking;
+  if (UNLIKELY(is_blocked())) wary_ = true;
   ++totals.misses;
   ++context.fetches;
   asker.outcome = Outcome::kMiss;
@@ -83,7 +87,7 @@ void TimedCache::fill(Asker& fetcher) {
   const nic::ContextId id = id_of(fetcher.owner, fetcher.line);
   bank_of(id).remove(&fetcher);
   ++free_slots_;
-  blocked_ = false;
+  wary_ = around_.watched;
   HostContext& context = host_[fetcher.owner];
   --context.fetches;
   fetcher.stale = fetcher.contents != context.contents;
@@ -99,13 +103,14 @@ void TimedCache::fill(Asker& fetcher) {
   Entry* room = policy_ == MissPolicy::kNonBlocking ? sets_.find(stamp) : nullptr;
   if (room == nullptr) room = ever_changed_ ? make_room(reclaim) : make_room([](Entry&) {});
   *room = {stamp, fetcher.owner, fetcher.contents};
-  shortcuts_[fetcher.owner] = context.is_held() || fetcher.stale ? kNoShortcut : fetcher.line;
+  shortcut(fetcher.owner) =
+      context.is_held() || fetcher.stale ? HostContext::kNoShortcut : fetcher.line;
   if (UNLIKELY(!queued_.empty())) retry_queued();
 }
 
 void TimedCache::evict(Entry& entry) {
   entry.stamp = 0;
-  shortcuts_[entry.owner] = kNoShortcut;
+  shortcut(entry.owner) = HostContext::kNoShortcut;
   if (!dirtied_) return;
   ++totals.write_backs;
   Trip unawaited{around_.calendar.now()};
@@ -118,11 +123,9 @@ void TimedCache::write_back_before_clear(uint32_t owner) {
 }
 
 [[gnu::noinline, gnu::flatten]] void TimedCache::retry_queued() {
-  while (!queued_.empty() && !blocked_) {
+  while (!queued_.empty() && !is_blocked()) {
     Asker& asker = queued_.pop();
-    asker.stale = false;
-    if (hits_at_once(asker.owner, asker.line) || (!shortcuts_suffice_ && search(asker))) {
-      asker.outcome = Outcome::kHit;
+    if (search(asker)) {
       around_.calendar.schedule(asker, Event::Kind::kAnswered, around_.calendar.now());
     } else if (!start_miss(asker)) {
       return queued_.push_front(asker);

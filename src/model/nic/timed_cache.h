@@ -10,11 +10,17 @@ namespace verbatim::model {
 
 /// The state in host memory of a QP, a CQ or a region.
 struct alignas(16) HostContext {
+  /// No Asker's line is as high.
+  static constexpr uint32_t kNoShortcut = 1U << 31;
+
   /// As in the device's Guard.
   uint32_t version = 0;
   /// Stands for the bytes, and changes when the driver writes them.
-  uint32_t contents = 0;
-  uint32_t fetches = 0;
+  uint16_t contents = 0;
+  uint16_t fetches = 0;
+  /// The line of an entry that is known to be cached, current and not stale, in its own cache and
+  /// in the MTT. Most lookups need no more, and are spared the search of a set.
+  std::array<uint32_t, 2> shortcuts{kNoShortcut, kNoShortcut};
 
   bool is_held() const { return (version & nic::Guard::kHeld) != 0; }
 };
@@ -37,39 +43,42 @@ struct Asker : Event {
 /// The device's GCCache, for one type of context, with simulated fetches.
 class TimedCache {
  public:
-  /// Every Asker's line is below this.
-  static constexpr uint32_t kLines = 1U << 31;
-
   /// What an adapter's caches share.
   struct Surroundings {
     Calendar& calendar;
     Pcie& pcie;
     Server& pipeline;
+    /// Somebody is to be told of each lookup, so none may hit at once.
+    bool watched;
   };
 
-  TimedCache(const NicSpec& nic, ContextType type, const CacheSpec& spec, Surroundings around,
-             std::vector<HostContext>& host);
+  TimedCache(const NicSpec& nic, ContextType type, const CacheSpec& spec, Surroundings around);
 
-  /// More HostContexts have been added.
-  void grow() { shortcuts_.resize(host_.size(), kNoShortcut); }
+  /// To be called again whenever they move.
+  void find_contexts_at(HostContext* host) { host_ = host; }
 
   /// Counts a hit, if it can be told at a glance. That is never a stale one.
-  bool hits_at_once(uint32_t owner, uint32_t line) {
-    if (UNLIKELY(blocked_) || shortcuts_[owner] != line) return false;
+  bool hits_at_once(ContextType type, uint32_t owner, uint32_t line) {
+    if (UNLIKELY(wary_) || host_[owner].shortcuts[type == ContextType::kMtt] != line) return false;
     ++totals.hits;
     return true;
   }
 
-  /// For one that did not hit at once. If it does not hit now either, it joins another's fetch, or
-  /// gets a kAnswered event, or else a kFetched one, for which the caller calls fill().
-  bool look_up(Asker& asker);
+  /// Whether one that did not hit at once may still hit.
+  bool is_worth_a_search() const { return around_.watched || !shortcuts_suffice_; }
+  /// On a hit, notes whether what it found is stale.
+  bool search(Asker& asker);
+
+  /// For one that did not hit. It joins another's fetch, or gets a kAnswered event, or else a
+  /// kFetched one, for which the caller calls fill().
+  void wait_for(Asker& asker);
 
   /// Installs what `fetcher` has read, which answers it and those who have joined it.
   void fill(Asker& fetcher);
 
   /// The driver is changing this HostContext's version or contents.
   void note_change(uint32_t owner) {
-    shortcuts_[owner] = kNoShortcut;
+    shortcut(owner) = HostContext::kNoShortcut;
     ever_changed_ = true;
   }
   /// A Clear is about to outdate this context, so what the NIC has changed must go to the host.
@@ -89,33 +98,30 @@ class TimedCache {
     uint32_t owner;
     uint32_t contents;
   };
-  static constexpr uint32_t kNoShortcut = kLines;
-  static constexpr size_t kBanks = 64;
+  static constexpr size_t kBanks = 128;
 
+  uint32_t& shortcut(uint32_t owner) { return host_[owner].shortcuts[translates_ ? 1 : 0]; }
   nic::ContextId id_of(uint32_t owner, uint32_t line) const;
   nic::MissTable<Asker*>& bank_of(nic::ContextId id) { return misses_[raw(id) % kBanks]; }
-  /// On a hit, notes whether what it found is stale.
-  bool search(Asker& asker);
+  bool is_blocked() const { return free_slots_ == 0 && policy_ == MissPolicy::kBlocking; }
   /// False if there is no room for it.
   bool start_miss(Asker& asker);
   void evict(Entry& entry);
   void retry_queued();
 
-  /// By owner, the line of an entry that is known to be cached, current and not stale. Most lookups
-  /// need no more, and are spared the search of a set.
-  std::vector<uint32_t> shortcuts_;
-  /// Whether every entry that can hit has one: an owner has only one entry, and it is never stale.
+  HostContext* host_ = nullptr;
+  /// Whether every entry that can hit has a shortcut: an owner has only one entry, and it is never
+  /// stale.
   const bool shortcuts_suffice_;
-  bool blocked_ = false;
+  /// It is watched or blocked.
+  bool wary_;
   /// Until a Clear, no entry is outdated.
   bool ever_changed_ = false;
   /// Whether the NIC changes these contexts, as it does a QP's PSNs and a CQ's index.
   const bool dirtied_;
   const bool translates_;
   const MissPolicy policy_;
-  const ClearProtocol protocol_;
   nic::CacheSets<Entry> sets_;
-  std::vector<HostContext>& host_;
   Surroundings around_;
   const uint32_t slots_;
   uint32_t free_slots_ = slots_;
