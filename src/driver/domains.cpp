@@ -43,7 +43,12 @@ XrcDomain::XrcDomain(DeviceContext& device, const ibv_xrcd_init_attr& attributes
 }
 
 XrcDomain::~XrcDomain() {
-  if (file_) driver().broker().tell(fabric::CloseDomain{*file_});
+  try {
+    // This waits, or another process's exclusive create could find the domain still there.
+    if (file_) driver().broker().ask(fabric::CloseDomain{*file_});
+  } catch (const std::exception&) {
+    // The domain has gone with the broker.
+  }
 }
 
 }  // namespace verbatim::driver

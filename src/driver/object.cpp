@@ -4,18 +4,9 @@
 #include "driver/process.h"
 
 namespace verbatim::driver {
-namespace {
-
-nic::Subject new_subject() {
-  static std::atomic<uint32_t> last{0};
-  const uint32_t number = ++last;
-  return nic::Subject{number != 0 ? number : ++last};
-}
-
-}  // namespace
 
 Object::Object(Kind kind, DeviceContext* owner)
-    : driver_(acquire_driver()), kind_(kind), subject_(new_subject()) {
+    : driver_(acquire_driver()), kind_(kind), subject_(Registry::instance().new_subject()) {
   if (owner != nullptr) owner_ = std::static_pointer_cast<DeviceContext>(owner->shared_from_this());
 }
 

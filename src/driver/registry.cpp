@@ -57,7 +57,7 @@ bool Registry::holds(Kind kind, const void* handle) {
 
 std::shared_ptr<Object> Registry::remove(Object& object) {
   --counts_[raw(object.kind())];
-  event_sources_.erase(object.subject());
+  if (raises_events(object.kind())) event_sources_.erase(object.subject());
   return std::move(by_handle_.extract(object.public_handle()).mapped());
 }
 
@@ -69,7 +69,8 @@ void Registry::destroy(Kind kind, const void* handle) {
 
   std::unique_lock lock(mutex_);
   require(!object.dying_.exchange(true), "the object is being destroyed");
-  event_sources_.erase(object.subject());
+  // No more events are given out while we wait for the last to be acknowledged.
+  if (raises_events(kind)) event_sources_.erase(object.subject());
   if (!inherited && raises_events(kind)) {
     const auto left = static_cast<uint32_t>(std::max(object.unacknowledged_.load(), 0));
     trace::emit_call(trace::Destroying{traced(object.subject()), left});
@@ -103,6 +104,20 @@ void Registry::dispose(std::shared_ptr<Object> object) {
   object->drop_dependencies();
   Object& leaked = *object;
   leaked.dependencies_.push_back(std::move(object));
+}
+
+nic::Subject Registry::new_subject() {
+  const std::lock_guard lock(mutex_);
+  do {
+    last_subject_ = nic::Subject{raw(last_subject_) + 1};
+  } while (last_subject_ == nic::Subject{} || event_sources_.contains(last_subject_));
+  return last_subject_;
+}
+
+std::shared_ptr<Object> Registry::event_source(nic::Subject subject) {
+  const std::lock_guard lock(mutex_);
+  const auto found = event_sources_.find(subject);
+  return found != event_sources_.end() ? found->second->shared_from_this() : nullptr;
 }
 
 Object* Registry::take_event(nic::Subject subject) {

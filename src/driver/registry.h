@@ -38,6 +38,10 @@ class Registry {
   /// Destroys a device context and whatever is left of its objects.
   void close(const void* handle);
 
+  /// The numbers come round again, so it skips those that name a source of events.
+  nic::Subject new_subject();
+  /// Null unless it is a live QP, SRQ or CQ.
+  std::shared_ptr<Object> event_source(nic::Subject subject);
   /// Counts an event that the program is about to get. Null if its object has gone.
   Object* take_event(nic::Subject subject);
   void acknowledge(const void* handle, uint32_t events);
@@ -54,6 +58,7 @@ class Registry {
   os::ForkMutex mutex_;
   std::unordered_map<const void*, std::shared_ptr<Object>> by_handle_;
   std::unordered_map<nic::Subject, Object*> event_sources_;
+  nic::Subject last_subject_{};
   std::array<uint32_t, raw(Kind::kContext) + 1> counts_{};
 };
 

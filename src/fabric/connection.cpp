@@ -30,8 +30,8 @@ Connection::Answer Connection::ask(const Request& request, int passed) {
   require(send(request, passed, true) && os::receive_message(socket_, reply, answer.passed) > 0,
           "the fabric's broker has gone", ECONNRESET);
   require(answer.reply.build == kBuildId,
-          "the fabric was started by an incompatible build of Verbatim; end its programs or "
-          "choose another --fabric",
+          "the fabric was started by an incompatible build of Verbatim; end its programs, use "
+          "`verbatim fabric down` if it was kept, or choose another --fabric",
           EPROTO);
   if (answer.reply.error != 0) fail(answer.reply.error, answer.reply.cause.data());
   return answer;

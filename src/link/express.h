@@ -22,13 +22,16 @@ bool access_memory(Lane& pipeline, Circuit& circuit, const nic::WorkRequest& req
     pd = srq->context.pd;
   }
 
-  const nic::AtomicOrder order{kOpcode,         pd,          request.rkey, request.remote,
-                               request.operand, request.swap};
+  const auto order = [&] {
+    return nic::AtomicOrder{kOpcode,         pd,          request.rkey, request.remote,
+                            request.operand, request.swap};
+  };
+  if (kOpcode == Opcode::kRead) nic::order_read();
   nic::Piece remote;
   typename Lane::Buffer buffer;
   const nic::Verdict found =
       is_in(kOpcode, kAtomics)
-          ? nic::locate(pipeline, {}, order, remote)
+          ? nic::locate(pipeline, {}, order(), remote)
           : nic::translate(
                 pipeline,
                 {{}, pd, request.rkey, request.remote, sge.length, nic::access_for(kOpcode)},
@@ -45,7 +48,7 @@ bool access_memory(Lane& pipeline, Circuit& circuit, const nic::WorkRequest& req
   } else if constexpr (kOpcode == Opcode::kRead) {
     nic::copy_in_order(local, remote.mapped, sge.length);
   } else {
-    const uint64_t original = nic::apply_atomically(order, remote.mapped);
+    const uint64_t original = nic::apply_atomically(order(), remote.mapped);
     std::memcpy(local, &original, sizeof original);
   }
 

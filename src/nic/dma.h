@@ -76,6 +76,10 @@ inline void copy_in_order(std::byte* to, const std::byte* from, uint64_t length)
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
+/// A Read must not pass earlier Writes (Table 79), nor the program's own stores, which a doorbell
+/// would have flushed. Here those may still be in the processor's store buffer.
+inline void order_read() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
 Fault copy_pieces(Nic& nic, std::span<const Piece> to, uint64_t skip, std::span<const Piece> from);
 /// Copies `length` bytes between places in two lists, last piece first.
 Fault copy_part(Nic& nic, std::span<const Piece> to, uint64_t to_offset,

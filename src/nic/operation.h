@@ -134,6 +134,7 @@ class Operation {
     const Verdict verdict = find_target(source);
     if (UNLIKELY(verdict != Verdict::kDone)) return verdict;
     announce(source);
+    order_read();
     return answer_from(source);
   }
 

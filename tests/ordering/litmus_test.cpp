@@ -313,5 +313,45 @@ TEST(LitmusTests, ShowNoForbiddenOutcomeOnTheOrdinaryNic) {
   }
 }
 
+/// Test 16. Only a processor's store buffer can show it, so the two sides must meet within
+/// nanoseconds, and nothing may complete between the Write and the Read.
+TEST(LitmusTests, AReadDoesNotPassAWriteOnTheOrdinaryNic) {
+  const Peer runner = spawn_with_seed(std::nullopt, [](const Channel& test) {
+    constexpr uint64_t kRounds = 100'000;
+    const Device device;
+    const Region words(device.pd, kPage, kFullAccess);
+    const std::array pairs{Pair(device), Pair(device)};
+    std::array<std::atomic<uint64_t>, 2> reached{};
+    std::array<std::vector<uint64_t>, 2> seen;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+    const auto play_side = [&](size_t side) {
+      const Endpoint& end = pairs[side].a;
+      // The Write spans two lines, since only its first is asked for in advance.
+      const auto place = [&](size_t whose) { return words.remote(512 * whose + 56); };
+      Work write = Work::write(end.memory.sge(0, 16), place(side)).unsignaled();
+      Work read = Work::read(end.memory.sge(kResult, 8), place(1 - side) + 8);
+      write.wr.next = read.request();
+      for (uint64_t round = 1; round <= kRounds && std::chrono::steady_clock::now() < deadline;
+           ++round) {
+        end.memory.word(8) = reached[side] = round;
+        while (reached[1 - side] < round) continue;
+        write.post(end.qp);
+        await_success(end.send_cq);
+        seen[side].push_back(end.memory.word(kResult));
+      }
+      reached[side] = UINT64_MAX;
+    };
+    std::thread other(play_side, 1);
+    play_side(0);
+    other.join();
+    int neither_saw = 0;
+    for (size_t index = 0; index < std::min(seen[0].size(), seen[1].size()); ++index) {
+      neither_saw += seen[0][index] <= index && seen[1][index] <= index ? 1 : 0;
+    }
+    test.send(neither_saw);
+  });
+  EXPECT_EQ(runner.receive<int>(), 0);
+}
+
 }  // namespace
 }  // namespace verbatim::test

@@ -1,4 +1,5 @@
 #include <array>
+#include <thread>
 
 #include "verbs/fixture.h"
 
@@ -169,6 +170,30 @@ TEST_F(ExtendedCq, IteratesAndConsumesOnlyWhatItShowed) {
   EXPECT_EQ(ibv_next_poll(cq), ENOENT);
   ibv_end_poll(cq);
   EXPECT_EQ(start(), ENOENT);
+}
+
+TEST_F(ExtendedCq, APollerMayPostWhileAResetWaitsForIt) {
+  create(IBV_WC_STANDARD_FLAGS);
+  for (uint64_t id = 0; id < 2; ++id) Work(IBV_WR_RDMA_WRITE).id(id).post(qp);
+  ASSERT_TRUE(eventually([&] { return start() == 0; }));
+  std::thread reset([&] { must(try_move(qp, IBV_QPS_RESET)); });
+  EXPECT_TRUE(
+      eventually([&] { return Work(IBV_WR_RDMA_WRITE).unsignaled().try_post(qp) == EINVAL; }));
+  ibv_end_poll(cq);
+  reset.join();
+  EXPECT_EQ(start(), ENOENT);
+}
+
+TEST_F(ExtendedCq, APollerMayChangeAQpWhileAResizeWaitsForIt) {
+  create(IBV_WC_STANDARD_FLAGS);
+  Work(IBV_WR_RDMA_WRITE).post(qp);
+  ASSERT_TRUE(eventually([&] { return start() == 0; }));
+  std::thread resize([&] { must(ibv_resize_cq(ibv_cq_ex_to_cq(cq), 100)); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  EXPECT_EQ(try_move(qp, IBV_QPS_ERR), 0);
+  ibv_end_poll(cq);
+  resize.join();
+  EXPECT_GE(cq->cqe, 100);
 }
 
 TEST_F(ExtendedCq, ReadsEveryField) {

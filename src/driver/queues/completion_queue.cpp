@@ -281,6 +281,8 @@ int CompletionQueue::arm(bool solicited_only) {
 
 void CompletionQueue::resize(int capacity) {
   nic::HostMemory& memory = driver().memory();
+  // First, since a poller may hold it while it creates or changes a QP.
+  const std::lock_guard no_polls(lock_);
   const std::lock_guard nothing_attaches(driver().placement());
   nic::CqPlace place = with_capacity(driver(), place_, capacity);
   QueueHeap::Block block(driver().heap(), nic::CompletionRing::bytes_for(place));
@@ -292,7 +294,6 @@ void CompletionQueue::resize(int capacity) {
     return qp.send_cq.subject == subject() || qp.receive_cq.subject == subject();
   });
   const nic::Clear clear(memory.coherence, users);
-  const std::lock_guard no_polls(lock_);
   const std::lock_guard no_arming(arming_lock_);
   uint32_t count = 0;
   for (; ring_.filled(head_ + count); ++count) {

@@ -55,7 +55,7 @@ class CompletionQueue : public ibv_cq_ex, public Object {
   void note_event() { announced_.store(true, std::memory_order_relaxed); }
 
   void resize(int capacity);
-  /// Drops the completions of an endpoint that is under a Clear, or has been withdrawn.
+  /// Drops the completions of an endpoint that has been reset or withdrawn.
   void purge(Endpoint& endpoint);
 
  private:

@@ -11,9 +11,11 @@ OpenedQp::OpenedQp(DeviceContext& device, const ibv_qp_open_attr& attributes)
           "opening needs the number and the domain of an XRC receive QP");
   const nic::DomainId domain = depend_on(find<XrcDomain>(attributes.xrcd)).id();
   bool in_domain = false;
+  nic::Subject ours{};
   driver().with_qp(QpNumber{attributes.qp_num}, [&](nic::Pipeline&, const nic::QpView& qp) {
     in_domain = qp.context.transport == Transport::kXrcReceive && qp.context.xrc_domain == domain;
     state = qp.state();
+    if (qp.context.owner == driver().self()) ours = qp.context.subject;
   });
   require(in_domain, "the XRC domain has no receive QP of that number");
 
@@ -21,11 +23,7 @@ OpenedQp::OpenedQp(DeviceContext& device, const ibv_qp_open_attr& attributes)
   handle = raw(subject());
   qp_num = attributes.qp_num;
   qp_type = IBV_QPT_XRC_RECV;
-  Registry::instance().for_each(Kind::kQp, [&](Object& object) {
-    if (&object.driver() == &driver() && static_cast<QueuePair&>(object).qp_base.qp_num == qp_num) {
-      local_ = std::static_pointer_cast<QueuePair>(object.shared_from_this());
-    }
-  });
+  local_ = std::static_pointer_cast<QueuePair>(Registry::instance().event_source(ours));
 }
 
 void OpenedQp::modify(const ibv_qp_attr& given, int mask) {

@@ -45,11 +45,11 @@ void PublishedQp::withdraw() {
   trace::emit_call(trace::QpDestroyed{number()});
 }
 
-void PublishedQp::reset() {
+void PublishedQp::finish_reset() {
   purge_completions();
-  endpoint_.sends->reset();
+  endpoint_.sends->forget_posts();
   if (endpoint_.receives == nullptr || endpoint_.shares_receives) return;
-  endpoint_.receives->reset();
+  lease_.change([&] { endpoint_.receives->reset(); });
   endpoint_.next_receive = static_cast<uint32_t>(endpoint_.receives->ring().header().head);
 }
 

@@ -21,8 +21,9 @@ class PublishedQp {
                CompletionQueue* send_cq, CompletionQueue* receive_cq);
   /// Call this before the queues go.
   void withdraw();
-  /// Empties the queues and drops their completions. Needs a Clear.
-  void reset();
+  /// Drops the completions of a QP that has entered RESET, and empties its queues. This waits for
+  /// pollers, who may post or change QPs meanwhile, so it must not hold a Clear or a queue's lock.
+  void finish_reset();
 
  private:
   void purge_completions();

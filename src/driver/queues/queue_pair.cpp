@@ -189,6 +189,7 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
     enter(to, merge_attributes(driver(), attributes_, given, mask), mask);
   });
   if (no_posts) no_posts.unlock();
+  if (names_state && to == IBV_QPS_RESET) published_.finish_reset();
   // The old connection's packets must not wait in the socket for a new one with the same PSNs.
   if (was_on_wire && to == IBV_QPS_RESET) driver().wire().drain();
 
@@ -214,7 +215,7 @@ void QueuePair::enter(ibv_qp_state state, const ibv_qp_attr& attributes, int mas
   write_attributes(driver(), attributes_, published_.context());
   sends_.block().for_each_flow([](fabric::Flow& flow) { flow.forget_route(); });
   if (state != published_.state()) sends_.block().receive.forget_stop();
-  if (state == IBV_QPS_RESET) published_.reset();
+  if (state == IBV_QPS_RESET) sends_.reset();
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.block().send.psn = Psn{attributes.sq_psn};
   if ((mask & IBV_QP_RQ_PSN) != 0) sends_.block().receive.psn = Psn{attributes.rq_psn};
   const nic::QpContext& now = published_.context();

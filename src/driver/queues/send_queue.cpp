@@ -77,6 +77,7 @@ void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint32_t flags,
 }
 
 int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
+  // Every queue takes one entry, and saying so spares a lone request the comparison.
   if (UNLIKELY((sges.size() > 1 && sges.size() > sges_) ||
                (!sges.empty() && sges.data() == nullptr))) {
     return EINVAL;
@@ -166,8 +167,9 @@ constexpr SendQueue::Lane SendQueue::lane(bool traced) {
       [](SendQueue&, nic::Reader&, const nic::WorkRequest&, ibv_sge) noexcept { return false; }};
   if constexpr (kService != Service::kDatagram || is_in(kOpcode, kPlainSends)) {
     if (!traced) ways.post = post_alone<kService, kOpcode>;
-    ways.attempt = attempt_described < kService == Service::kRcOrUc ? Service::kAny : kService,
-    kOpcode > ;
+    // It may be long, and one copy of the code serves every connected transport.
+    constexpr Service kWider = kService == Service::kRcOrUc ? Service::kAny : kService;
+    ways.attempt = attempt_described<kWider, kOpcode>;
   }
   return ways;
 }
@@ -407,6 +409,10 @@ void SendQueue::reset() {
   end_flows();
   std::construct_at(&block());
   if (hostile_) std::construct_at(block().hostility(transport_));
+}
+
+void SendQueue::forget_posts() {
+  const std::lock_guard guard(lock_);
   posted_ = 0;
   retired_ = 0;
 }

@@ -68,6 +68,8 @@ class SendQueue {
   os::Range use_wire(bool used);
   /// Needs lock() and a Clear of the QP.
   void reset();
+  /// Follows that, once the completions have been dropped.
+  void forget_posts();
 
  private:
   /// The opcodes below this have express lanes.

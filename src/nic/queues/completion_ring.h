@@ -45,15 +45,16 @@ struct Completion {
 class CompletionRing {
  public:
   struct Header {
-    /// Producers' guesses, which are always checked.
+    /// Producers' guesses, which are always checked. A processor fetches lines in pairs, so the
+    /// consumer's is not in theirs.
     alignas(os::kLineBytes) std::atomic<uint32_t> tail_hint;
     std::atomic<uint32_t> head_hint;
     std::atomic<bool> overrun;
-    alignas(os::kLineBytes) std::atomic<uint32_t> head;
-    alignas(os::kLineBytes) std::atomic<uint32_t> arming;  ///< See notification.h.
+    alignas(2 * os::kLineBytes) std::atomic<uint32_t> head;
+    alignas(2 * os::kLineBytes) std::atomic<uint32_t> arming;  ///< See notification.h.
   };
 
-  static constexpr uint64_t kHeaderBytes = 4 * os::kLineBytes;
+  static constexpr uint64_t kHeaderBytes = sizeof(Header);
 
   static uint64_t bytes_for(const CqPlace& place) {
     return kHeaderBytes + place.entries * (sizeof(Slot) + (place.timestamps ? 8 : 0));
