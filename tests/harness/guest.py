@@ -1,7 +1,9 @@
 """Guests with Soft-RoCE, in a network namespace that holds nothing else. See scripts/rxe-guest."""
 
+import os
 import shlex
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from harness.process import PATIENCE_SECONDS, Process
 from harness.sandbox import Sandbox
@@ -19,6 +21,17 @@ while IFS= read -r line <&3; do
   echo "$line"
 done
 exit 125"""
+
+
+def _let_network_card_go_first(script: Process) -> None:
+    """QEMU's main thread is the guest's network card. Where the host has no core to spare, a
+    packet would otherwise wait for a polling guest's time slice to end."""
+    qemu = script.pid
+    while not Path(f"/proc/{qemu}/comm").read_text().startswith("qemu"):
+        qemu = int(Path(f"/proc/{qemu}/task/{qemu}/children").read_text().split()[0])
+    for thread in map(int, os.listdir(f"/proc/{qemu}/task")):
+        if "CPU" in Path(f"/proc/{qemu}/task/{thread}/comm").read_text():
+            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class Guest(Station):
         address = f"10.77.0.{number}"
         guest = cls(sandbox, address, enter_namespaces(qemu), shell_address=address)
         qemu.wait_for(lambda: guest.start("true").finish(check=False).status == 0, "it answers")
+        _let_network_card_go_first(qemu)
         return guest
 
     def command(self, *command: object) -> list[object]:

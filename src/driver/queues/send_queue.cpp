@@ -287,12 +287,12 @@ void SendQueue::begin() {
   batch_error_ = usable ? 0 : EINVAL;
 }
 
-void SendQueue::fail_batch(int error, const Shape& request) {
+[[gnu::noinline, gnu::cold]] void SendQueue::fail_batch(int error, const Shape& request) {
   if (batch_error_ == 0) batch_error_ = refuse("wr_complete", error, request);
   current_ = nullptr;
 }
 
-nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags) {
+[[gnu::flatten]] nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags) {
   if (const int error = batch_error_ != 0 ? batch_error_ : admit(raw(opcode), batch_size_)) {
     fail_batch(error, {raw(opcode)});
     return nullptr;
@@ -315,6 +315,8 @@ nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags
     return fail_batch(error, {raw(request.opcode), sges.size()});
   current_->store(sges);
 }
+
+[[gnu::flatten]] void SendQueue::stage_entry(ibv_sge sge) { stage_data({&sge, 1}); }
 
 void SendQueue::stage_inline(const void* bytes, size_t length) {
   if (current_ == nullptr) return fail_batch(EINVAL);

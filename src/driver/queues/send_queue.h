@@ -46,6 +46,8 @@ class SendQueue {
   nic::WorkRequest* stage(Opcode opcode, uint64_t wr_id, uint32_t flags);
   nic::WorkRequest* staged() { return current_ != nullptr ? &current_->request : nullptr; }
   void stage_data(nic::SgeList sges);
+  /// The same for one entry, with no loop.
+  void stage_entry(ibv_sge sge);
   /// Adds to the request's inline bytes.
   void stage_inline(const void* bytes, size_t length);
   void fail_batch(int error, const Shape& request = {raw(Opcode::kSend)});

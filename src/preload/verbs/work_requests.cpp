@@ -8,7 +8,7 @@ namespace {
 
 using nic::WorkRequest;
 
-driver::SendQueue& queue_of(ibv_qp_ex* qp) { return static_cast<driver::QueuePair*>(qp)->sends(); }
+driver::SendQueue& queue_of(ibv_qp_ex* qp) { return static_cast<driver::QueuePair&>(*qp).sends(); }
 
 /// Starts a request with the operands that most opcodes have. Null once the batch has failed.
 WorkRequest* build(ibv_qp_ex* qp, Opcode opcode, uint32_t immediate = 0, uint32_t rkey = 0,
@@ -92,8 +92,7 @@ void add_memory_builders(driver::ExtendedQp& table) {
 
 void add_setters(ibv_qp_ex& table) {
   table.wr_set_sge = [](ibv_qp_ex* qp, uint32_t lkey, uint64_t address, uint32_t length) {
-    const ibv_sge sge{address, length, lkey};
-    queue_of(qp).stage_data({&sge, 1});
+    queue_of(qp).stage_entry({address, length, lkey});
   };
   table.wr_set_sge_list = [](ibv_qp_ex* qp, size_t count, const ibv_sge* sges) {
     queue_of(qp).stage_data({sges, count});
