@@ -1,5 +1,6 @@
 #include "model/nic/model.h"
 
+#include "model/nic/backlog.h"
 #include "model/nic/pipeline.h"
 #include "os/error.h"
 
@@ -8,7 +9,7 @@ namespace verbatim::model {
 /// As an event, it is its own waking or the next step of its Clear.
 struct Thread : Event {
   ThreadId id;
-  Line<Message> work;
+  Backlog work;
   std::deque<Change> changes;
   /// The first of a list that has not had its doorbell yet.
   Message* unrung = nullptr;
@@ -29,25 +30,15 @@ class NicModel::Engine {
   Engine(NicSpec nic, Observer* observer) : nic_(std::move(nic)), observer_(observer) {}
 
   [[gnu::noinline, gnu::flatten]] void post(const Request& request) {
-    Adapter& requester = introduce(request.local);
-    Adapter& responder = introduce(request.remote);
-    Message& message = messages_.take();
-    message.request = request;
-    message.requester = &requester;
-    message.responder = &responder;
-    message.qp = requester.qps[raw(request.local.qp)].get();
-    message.offset = 0;
-    message.is_change = false;
-    enqueue(message);
+    introduce(request.local);
+    introduce(request.remote);
+    enqueue(request);
   }
 
   void change(const Change& change) {
     adapter(change.adapter).introduce(change.type, change.number);
     thread(change.pace.thread).changes.push_back(change);
-    Message& message = messages_.take();
-    message.request.pace = change.pace;
-    message.is_change = true;
-    enqueue(message);
+    enqueue({.opcode = kChange, .pace = change.pace});
   }
 
   void drain() {
@@ -103,6 +94,8 @@ class NicModel::Engine {
 
  private:
   using Kind = Event::Kind;
+  /// Of a request that only keeps the place of a Change in its thread's order.
+  static constexpr auto kChange = Opcode(kOpcodeCount);
   /// A thread that is further ahead than this sleeps until the calendar has caught up.
   static constexpr Picoseconds kRunAhead = 10'000 * kNanosecond;
 
@@ -132,25 +125,21 @@ class NicModel::Engine {
     }
   }
 
-  Adapter& introduce(const End& end) {
+  void introduce(const End& end) {
     require(end.page_shift <= kMaxPageShift, "the model takes pages of at most 1 TiB");
     Adapter& its = adapter(end.adapter);
     its.introduce(ContextType::kQpc, raw(end.qp));
     its.introduce(ContextType::kCqc, raw(end.cq));
     if (LIKELY(end.region != kNoRegion)) its.introduce(ContextType::kMpt, raw(end.region));
-    return its;
   }
 
-  void enqueue(Message& message) {
-    Pace& pace = message.request.pace;
-    pace.window = std::clamp(pace.window, 1U, kMaxWindow);
-    Thread& its = thread(pace.thread);
-    message.thread = &its;
+  void enqueue(const Request& request) {
+    Thread& its = thread(request.pace.thread);
     const bool was_idle = its.work.empty();
-    its.work.push(message);
+    its.work.push(request).pace.window = std::clamp(request.pace.window, 1U, kMaxWindow);
     ++queued_;
     if (UNLIKELY(was_idle)) resume(its);
-    while (queued_ > lookahead_) step();
+    while (queued_ >= lookahead_) step();
   }
 
   [[gnu::noinline, gnu::flatten]] void step() {
@@ -180,29 +169,36 @@ class NicModel::Engine {
   /// Starts as much of a thread's work as its pace allows.
   void go_on(Thread& one) {
     while (!one.scheduled && !one.work.empty()) {
-      const Pace& pace = one.work.front().request.pace;
+      const Pace& pace = one.work.front().pace;
       if (one.outstanding >= pace.window) return ring(one);
       one.clock = std::max(one.clock, now());
       if (UNLIKELY(one.clock > now() + kRunAhead)) return schedule(one, Kind::kWake, one.clock);
       one.clock += pace.work;
       one.working += pace.work;
       --queued_;
-      Message& message = one.work.pop();
-      prefetch(message.next);
-      start(one, message);
+      start(one, one.work.front());
+      one.work.pop();
     }
-    if (one.work.empty() && !std::exchange(one.hungry, true)) hungry_.push_back(&one);
+    if (!one.work.empty()) return;
+    one.work.shrink();
+    if (!std::exchange(one.hungry, true)) hungry_.push_back(&one);
   }
 
-  void start(Thread& one, Message& message) {
-    if (UNLIKELY(message.is_change)) {
-      messages_.give_back(message);
+  void start(Thread& one, const Request& request) {
+    if (UNLIKELY(request.opcode == kChange)) {
       ring(one);
       one.adapter = one.changes.front().adapter;
       Pcie& pcie = adapter(one.adapter).pcie;
       const Picoseconds rung = pcie.ring(now(), pcie.write_of(sizeof(uint64_t)));
       return schedule(one, Kind::kClearRung, one.clock + rung);
     }
+    Message& message = messages_.take();
+    message.request = request;
+    message.thread = &one;
+    message.requester = adapters_[raw(request.local.adapter)].get();
+    message.responder = adapters_[raw(request.remote.adapter)].get();
+    message.qp = message.requester->qps[raw(request.local.qp)].get();
+    message.offset = 0;
     if (one.unrung != nullptr && one.unrung->qp != message.qp) ring(one);
     one.adapter = message.request.local.adapter;
     message.posted = one.clock;

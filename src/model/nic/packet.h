@@ -38,7 +38,7 @@ struct Packet : Asker {
   Trip trip;
 };
 
-/// A request, from when it is given to the model until it has finished. It is its own last packet,
+/// A request, from when its thread has posted it until it has finished. It is its own last packet,
 /// and most often the only one, so `offset` is how much has been cut off it. What only the host's
 /// side uses comes last, past what prefetch() loads.
 struct alignas(64) Message : Packet {
@@ -53,8 +53,6 @@ struct alignas(64) Message : Packet {
   Line<Message> list;
   Picoseconds posted;
   uint32_t wqe_slot;
-  /// It only keeps the place of a Change in its thread's order.
-  bool is_change;
 };
 static_assert(sizeof(Message) == 256);
 
