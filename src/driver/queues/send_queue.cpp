@@ -1,21 +1,16 @@
 #include "driver/queues/send_queue.h"
 
 #include "driver/queues/operands.h"
-#include "link/express.h"
 #include "link/wire/connection.h"
 #include "trace/writer.h"
 
 namespace verbatim::driver {
 namespace {
 
-using nic::Service;
-
 constexpr uint32_t kLeastInlineBytes = 64;
 constexpr size_t kGatheredBytes = 256;
 /// ibv_send_wr has no fields for these.
 constexpr OpcodeSet kExtendedOnly = set_of(Opcode::kFlush, Opcode::kAtomicWrite);
-/// No QP has this number.
-constexpr QpNumber kUnaddressed{UINT32_MAX};
 
 }  // namespace
 
@@ -54,46 +49,6 @@ void SendQueue::end_flows() {
   });
 }
 
-/// `ahead` requests have been staged before this one.
-bool SendQueue::has_room(uint32_t ahead) const {
-  const auto outstanding =
-      static_cast<uint16_t>(posted_ - retired_.load(std::memory_order_acquire));
-  return LIKELY(outstanding + ahead < depth_);
-}
-
-int SendQueue::admit(uint32_t opcode, uint32_t ahead) const {
-  if (UNLIKELY(opcode >= kOpcodeCount || !is_in(Opcode(opcode), opcodes_) ||
-               guard_.live.load(std::memory_order_relaxed) < IBV_QPS_RTS)) {
-    return EINVAL;
-  }
-  return has_room(ahead) ? 0 : ENOMEM;
-}
-
-void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint32_t flags,
-                      uint32_t ahead) const {
-  request.opcode = opcode;
-  request.flags = flags | forced_flags_;
-  request.slot = posted_ + ahead;
-}
-
-int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
-  // Every queue takes one entry, and saying so spares a lone request the comparison.
-  if (UNLIKELY((sges.size() > 1 && sges.size() > sges_) ||
-               (!sges.empty() && sges.data() == nullptr))) {
-    return EINVAL;
-  }
-  uint64_t length = 0;
-  for (const ibv_sge& sge : sges) length += sge.length;
-  // Too long a message completes with an error.
-  request.length = std::min<uint64_t>(length, UINT32_MAX);
-  if (!is_in(request.opcode, kSends | kWrites)) request.flags &= ~IBV_SEND_INLINE;
-  if (!request.has(IBV_SEND_INLINE)) return 0;
-  for (const ibv_sge& sge : sges) {
-    if (UNLIKELY(sge.addr == 0 && sge.length != 0)) return EINVAL;
-  }
-  return UNLIKELY(length > inline_bytes_) ? EINVAL : 0;
-}
-
 [[gnu::noinline]] bool SendQueue::try_in_full(nic::Reader& reader, const nic::WorkRequest& request,
                                               nic::SgeList sges) {
   if (UNLIKELY(hostile_ || !block().send.empty())) {
@@ -105,85 +60,6 @@ int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
   if (!qp || qp->wire != nullptr || !link::attempt(pipeline, *qp, request, sges)) return false;
   circuit_.close(pipeline, *qp);
   return true;
-}
-
-template <Service kService, Opcode kOpcode>
-bool SendQueue::attempt(nic::Reader& reader, const nic::WorkRequest& request, const ibv_sge& sge) {
-  if constexpr (kService == Service::kDatagram) {
-    return link::attempt_datagram<kOpcode>(driver_.nic(), reader, number_, request, sge);
-  } else {
-    return link::attempt_on_circuit<kService, kOpcode>(driver_.nic(), reader, circuit_, request,
-                                                       sge);
-  }
-}
-
-template <Service kService, Opcode kOpcode>
-[[gnu::flatten, gnu::noinline]] bool SendQueue::attempt_described(SendQueue& self,
-                                                                  nic::Reader& reader,
-                                                                  const nic::WorkRequest& request,
-                                                                  ibv_sge sge) noexcept {
-  if (request.length != sge.length) __builtin_unreachable();
-  return self.attempt<kService, kOpcode>(reader, request, sge);
-}
-
-/// A lone request from the queue's own thread. A short one on RC or UC needs no call on its way,
-/// and so stays in registers.
-template <Service kService, Opcode kOpcode>
-[[gnu::flatten, gnu::noinline]] int SendQueue::post_alone(SendQueue& self, ibv_send_wr* wr,
-                                                          ibv_send_wr** failed) noexcept {
-  if (UNLIKELY(wr->next != nullptr || wr->num_sge != 1 || wr->sg_list == nullptr)) {
-    return self.post_list(wr, failed);
-  }
-  const ibv_sge sge = *wr->sg_list;
-  if (kService == Service::kRcOrUc && UNLIKELY(sge.length - 1 >= nic::kOrderedBytes)) {
-    return post_alone<Service::kAny, kOpcode>(self, wr, failed);
-  }
-  if (UNLIKELY(!self.driver_.has_reader() || !self.lock_.try_lock_biased())) {
-    return self.post_list(wr, failed);
-  }
-  nic::WorkRequest request;
-  self.start(request, kOpcode, wr->send_flags, 0);
-  bool done = self.has_room(0) && self.measure(request, {&sge, 1}) == 0 &&
-              describe_operands(request, *wr, kService == Service::kDatagram, {});
-  if (LIKELY(done)) {
-    // Only a success ends here, so an unsignaled request will have no completion.
-    if (request.has(IBV_SEND_SIGNALED)) self.wr_ids_[request.slot & self.mask_] = wr->wr_id;
-    nic::Reader& reader = *this_thread.reader;
-    done = kService == Service::kAny
-               ? attempt_described<kService, kOpcode>(self, reader, request, sge)
-               : self.attempt<kService, kOpcode>(reader, request, sge);
-  }
-  if (LIKELY(done)) ++self.posted_;
-  self.lock_.unlock_biased();
-  return LIKELY(done) ? 0 : self.post_list(wr, failed);
-}
-
-template <Service kService, Opcode kOpcode>
-constexpr SendQueue::Lane SendQueue::lane(bool traced) {
-  Lane ways{
-      [](SendQueue& self, ibv_send_wr* wr, ibv_send_wr** failed) noexcept {
-        return self.post_list(wr, failed);
-      },
-      [](SendQueue&, nic::Reader&, const nic::WorkRequest&, ibv_sge) noexcept { return false; }};
-  if constexpr (kService != Service::kDatagram || is_in(kOpcode, kPlainSends)) {
-    if (!traced) ways.post = post_alone<kService, kOpcode>;
-    // It may be long, and one copy of the code serves every connected transport.
-    constexpr Service kWider = kService == Service::kRcOrUc ? Service::kAny : kService;
-    ways.attempt = attempt_described<kWider, kOpcode>;
-  }
-  return ways;
-}
-
-const SendQueue::Lane* SendQueue::lanes_for(Transport transport) {
-  constexpr auto kAll = []<size_t... kOpcodes>(std::index_sequence<kOpcodes...>, bool traced) {
-    return std::array{std::array{lane<Service::kRcOrUc, Opcode(kOpcodes)>(traced)...},
-                      std::array{lane<Service::kDatagram, Opcode(kOpcodes)>(traced)...},
-                      std::array{lane<Service::kAny, Opcode(kOpcodes)>(traced)...}};
-  };
-  constexpr std::make_index_sequence<kExpressOpcodes> kOpcodes;
-  static constexpr std::array kLanes = {kAll(kOpcodes, false), kAll(kOpcodes, true)};
-  const int service = transport == Transport::kXrcSend ? 2 : transport == Transport::kUd ? 1 : 0;
-  return kLanes[trace::active() ? 1 : 0][service].data();
 }
 
 bool SendQueue::try_express(nic::Reader& reader, const nic::WorkRequest& request, ibv_sge sge) {
@@ -278,92 +154,6 @@ void SendQueue::resume() {
   }
 }
 
-void SendQueue::begin() {
-  // In a forked child the lock may be held for ever, and the ring is not there.
-  const bool usable = driver_.reader() != nullptr;
-  if (!driver_.inherited()) lock_.lock();
-  current_ = nullptr;
-  batch_size_ = 0;
-  batch_error_ = usable ? 0 : EINVAL;
-}
-
-[[gnu::noinline, gnu::cold]] void SendQueue::fail_batch(int error, const Shape& request) {
-  if (batch_error_ == 0) batch_error_ = refuse("wr_complete", error, request);
-  current_ = nullptr;
-}
-
-[[gnu::flatten]] nic::WorkRequest* SendQueue::stage(Opcode opcode, uint64_t wr_id, uint32_t flags) {
-  if (const int error = batch_error_ != 0 ? batch_error_ : admit(raw(opcode), batch_size_)) {
-    fail_batch(error, {raw(opcode)});
-    return nullptr;
-  }
-  current_ = &ring_.at(block().send.tail.load(std::memory_order_relaxed) + batch_size_);
-  current_->sge_count = 0;
-  nic::WorkRequest& request = current_->request;
-  start(request, opcode, flags & ~IBV_SEND_INLINE, batch_size_++);
-  wr_ids_[request.slot & mask_] = wr_id;
-  request.length = 0;
-  request.target = kUnaddressed;
-  return &request;
-}
-
-[[gnu::flatten]] void SendQueue::stage_data(nic::SgeList sges) {
-  if (current_ == nullptr) return fail_batch(EINVAL);
-  nic::WorkRequest& request = current_->request;
-  request.flags &= ~IBV_SEND_INLINE;
-  if (const int error = measure(request, sges))
-    return fail_batch(error, {raw(request.opcode), sges.size()});
-  current_->store(sges);
-}
-
-[[gnu::flatten]] void SendQueue::stage_entry(ibv_sge sge) { stage_data({&sge, 1}); }
-
-void SendQueue::stage_inline(const void* bytes, size_t length) {
-  if (current_ == nullptr) return fail_batch(EINVAL);
-  nic::WorkRequest& request = current_->request;
-  if (!is_in(request.opcode, kSends | kWrites) || length > inline_bytes_ ||
-      request.length + length > inline_bytes_ || (bytes == nullptr && length != 0)) {
-    return fail_batch(EINVAL, {raw(request.opcode), 0, request.length + length});
-  }
-  std::copy_n(static_cast<const std::byte*>(bytes), length, current_->payload() + request.length);
-  request.flags |= IBV_SEND_INLINE;
-  request.length += length;
-}
-
-void SendQueue::check_destinations() {
-  for (uint32_t index = 0; index < batch_size_; ++index) {
-    const nic::WorkRequest& request = ring_.at(block().send.tail + index).request;
-    if (request.target == kUnaddressed && !is_in(request.opcode, kLocalOnly)) fail_batch(EINVAL);
-  }
-}
-
-[[gnu::flatten]] int SendQueue::commit() {
-  if (transport_ == Transport::kUd || transport_ == Transport::kXrcSend) check_destinations();
-  const int error = batch_error_;
-  if (error == 0) {
-    nic::Reader& reader = *this_thread.reader;
-    nic::SendState& state = block().send;
-    const uint64_t tail = state.tail.load(std::memory_order_relaxed);
-    if (trace::active()) trace_batch();
-    posted_ += batch_size_;
-    for (uint32_t done = 0; done < batch_size_; ++done) {
-      nic::StoredRequest& stored = ring_.at(tail + done);
-      ibv_sge scratch;
-      if (try_now(reader, stored.request, stored.sges(scratch))) continue;
-      if (done > 0) state.head = tail + done;
-      publish(tail + batch_size_);
-      break;
-    }
-  }
-  abort();
-  return error;
-}
-
-void SendQueue::abort() {
-  current_ = nullptr;
-  lock_.unlock();
-}
-
 [[gnu::noinline]] void SendQueue::trace_post(const nic::WorkRequest& request, nic::SgeList sges,
                                              bool chained) const {
   const bool addressed = transport_ == Transport::kUd ? !request.path.wire
@@ -383,14 +173,6 @@ void SendQueue::abort() {
                              chained};
   };
   trace::emit_post(posted, sges);
-}
-
-[[gnu::noinline, gnu::cold]] void SendQueue::trace_batch() const {
-  for (uint32_t index = 0; index < batch_size_; ++index) {
-    nic::StoredRequest& stored = ring_.at(block().send.tail + index);
-    ibv_sge scratch;
-    trace_post(stored.request, stored.sges(scratch), index > 0);
-  }
 }
 
 os::Range SendQueue::use_wire(bool used) {

@@ -148,4 +148,44 @@ class SendQueue {
   int batch_error_ = 0;
 };
 
+/// `ahead` requests have been staged before this one.
+inline bool SendQueue::has_room(uint32_t ahead) const {
+  const auto outstanding =
+      static_cast<uint16_t>(posted_ - retired_.load(std::memory_order_acquire));
+  return LIKELY(outstanding + ahead < depth_);
+}
+
+inline int SendQueue::admit(uint32_t opcode, uint32_t ahead) const {
+  if (UNLIKELY(opcode >= kOpcodeCount || !is_in(Opcode(opcode), opcodes_) ||
+               guard_.live.load(std::memory_order_relaxed) < IBV_QPS_RTS)) {
+    return EINVAL;
+  }
+  return has_room(ahead) ? 0 : ENOMEM;
+}
+
+inline void SendQueue::start(nic::WorkRequest& request, Opcode opcode, uint32_t flags,
+                             uint32_t ahead) const {
+  request.opcode = opcode;
+  request.flags = flags | forced_flags_;
+  request.slot = posted_ + ahead;
+}
+
+inline int SendQueue::measure(nic::WorkRequest& request, nic::SgeList sges) const {
+  // Every queue takes one entry, and saying so spares a lone request the comparison.
+  if (UNLIKELY((sges.size() > 1 && sges.size() > sges_) ||
+               (!sges.empty() && sges.data() == nullptr))) {
+    return EINVAL;
+  }
+  uint64_t length = 0;
+  for (const ibv_sge& sge : sges) length += sge.length;
+  // Too long a message completes with an error.
+  request.length = std::min<uint64_t>(length, UINT32_MAX);
+  if (!is_in(request.opcode, kSends | kWrites)) request.flags &= ~IBV_SEND_INLINE;
+  if (!request.has(IBV_SEND_INLINE)) return 0;
+  for (const ibv_sge& sge : sges) {
+    if (UNLIKELY(sge.addr == 0 && sge.length != 0)) return EINVAL;
+  }
+  return UNLIKELY(length > inline_bytes_) ? EINVAL : 0;
+}
+
 }  // namespace verbatim::driver
