@@ -69,7 +69,8 @@ add_layer(model verbatim_recording verbatim_nic verbatim_rules fmt::fmt)
 add_built_in_nics(verbatim_model)
 add_layer(report verbatim_check verbatim_model nlohmann_json::nlohmann_json ${LIBDW})
 target_compile_options(verbatim_report PRIVATE -O0)
-set_target_properties(verbatim_check PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+# Their speed depends on inlining across files.
+set_target_properties(verbatim_check verbatim_model PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 # The library runs inside other programs, so it brings its own C++ runtime and hides it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
