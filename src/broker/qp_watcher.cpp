@@ -48,7 +48,7 @@ void QpWatcher::visit(QpNumber number) {
     case Finding::kGone: watched_.erase(number); break;
     case Finding::kIdle:
     case Finding::kOwnerAtWork:
-      watched.timer.set_after(std::max<os::Duration>(kBystanderNap, watched_.size() * kTimePerQp));
+      watched.timer.set_after(std::max<os::Duration>(watched.nap, watched_.size() * kTimePerQp));
       break;
     case Finding::kMoving: watched.timer.set_after({}); break;
     case Finding::kWaiting: break;
@@ -57,6 +57,7 @@ void QpWatcher::visit(QpNumber number) {
 
 QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool keep_watching) {
   bool unfinished = false;
+  bool owner_polls = false;
   {
     nic::Pipeline pipeline(nic_, reader_);
     const nic::Pinned<nic::QpView> qp = pipeline.qp(number);
@@ -64,6 +65,10 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
     if (!qp || !qp->liveness->alive()) return Finding::kGone;
     nic::SendState& state = qp->block->send;
     state.watched = keep_watching;
+    // While an owner polls the wire, it keeps its own timers.
+    const fabric::Station& station = nic_.memory.processes[qp->context.owner].station;
+    owner_polls = qp->wire != nullptr && station.broker_stands_by();
+    watched.nap = owner_polls ? station.look_interval(os::Clock::now()) : kBystanderNap;
 
     if (!nic::has_global_atomics(nic_, *qp)) nic::serve_mailbox(pipeline, *qp);
     if (qp->hostility != nullptr && !nic::place_held_if_due(pipeline, *qp)) {
@@ -85,7 +90,7 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
   }
   if (link::resume(nic_, reader_, number, kRequestsPerVisit, link::Occasion::kTimer) ==
       link::Backlog::kStuck) {
-    return Finding::kWaiting;
+    return owner_polls && !unfinished ? Finding::kOwnerAtWork : Finding::kWaiting;
   }
   watched.head = UINT64_MAX;
   return Finding::kMoving;

@@ -29,6 +29,8 @@ class QpWatcher {
 
     EventLoop::Timer timer;
     os::Time last_change = os::Clock::now();
+    /// Until the next visit, if it needs nothing of us.
+    os::Duration nap{};
     uint64_t head = UINT64_MAX;
     std::array<PendingEvent, 2> events;
   };

@@ -34,6 +34,7 @@ class WireStation {
   os::SpinLock reading_;
   std::optional<link::wire::Inbox> inbox_;
   os::Time last_batch_{};
+  bool looked_again_ = true;
 };
 
 }  // namespace verbatim::driver

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <optional>
@@ -105,9 +106,18 @@ struct alignas(os::kLineBytes) Station {
   /// When the present reader began, or zero. One at a time keeps packets in order.
   std::atomic<os::Time> reading;
   std::atomic<os::Time> last_poll;
-  /// The broker leaves the socket to the process, and looks in every millisecond.
-  std::atomic<bool> broker_stands_by;
+  /// Since when the broker has left the socket to the process, or zero.
+  std::atomic<os::Time> standing_by;
   HeldAck held_ack;
+
+  bool broker_stands_by() const { return standing_by.load() != os::Time{}; }
+  /// How long the broker sleeps between looks. Each look may take the process's core, and the sleep
+  /// delays a process that stops polling, so it is a small part of the time that this has polled.
+  os::Duration look_interval(os::Time now) const {
+    using namespace std::chrono_literals;
+    const os::Time since = standing_by;
+    return std::clamp<os::Duration>(since == os::Time{} ? 0ms : (now - since) / 32, 1ms, 4ms);
+  }
 };
 
 }  // namespace verbatim::fabric

@@ -10,10 +10,11 @@ namespace {
 using namespace std::chrono_literals;
 using link::wire::Reading;
 
-constexpr os::Duration kPollingGap = 100us;
 constexpr os::Duration kLongestPoll = 2ms;
 constexpr os::Duration kPause = 30us;
-constexpr os::Duration kLookInterval = 1ms;
+/// A process that has polled this lately is taken to be polling.
+constexpr os::Duration kPollingGap = 500us;
+constexpr os::Duration kLongestHold = 100us;
 constexpr uint32_t kWorthwhileLooks = 8;
 constexpr uint32_t kMostProof = 1U << 14;
 constexpr os::Duration kLongestTurn = 500us;
@@ -44,19 +45,22 @@ bool Attendant::has_polled_since(os::Time time) const {
 
 void Attendant::read() {
   os::Time now = os::Clock::now();
-  needless_ = has_polled_since(now - kPollingGap) ? needless_ + 1 : 0;
+  needless_ = has_polled_since(now - kPollingGap) ? needless_ + 1
+                                                  : needless_ - std::min(needless_, kLeastProof);
   if (needless_ >= proof_) {
-    station_.broker_stands_by = true;
+    station_.standing_by = now;
     looks_ = 0;
-    next_look_.set_after(kLookInterval);
+    plan_look(now);
     return readable_.reset();
   }
   const os::Time end_of_turn = now + kLongestTurn;
   for (os::Time linger{}; now < end_of_turn; now = os::Clock::now()) {
     const Reading reading = link::wire::receive(reception_, socket_, station_, now);
     if (reading == Reading::kAnotherReader) {
-      // We may have taken its core.
-      pause_end_.set_after(kPause);
+      // We may have taken its core. The pause doubles, so that it outlasts our falling asleep.
+      const os::Time began = station_.reading;
+      pause_end_.set_after(began == os::Time{} ? kPause
+                                               : std::clamp(now - began, kPause, kLongestPoll));
       return readable_.reset();
     }
     if (reading == Reading::kNothing && now >= linger) return;
@@ -66,16 +70,21 @@ void Attendant::read() {
   }
 }
 
+void Attendant::plan_look(os::Time now) {
+  next_look_.set(look_due_ = now + station_.look_interval(now));
+}
+
 void Attendant::look_in() {
   const os::Time now = os::Clock::now();
-  if (has_polled_since(now - kLookInterval / 2)) {
+  // From then on we may have had its core.
+  if (has_polled_since(look_due_ - kPollingGap)) {
     ++looks_;
-    send_held_ack(now - kPollingGap);
-    return next_look_.set_after(kLookInterval);
+    send_held_ack(now - kLongestHold);
+    return plan_look(now);
   }
   proof_ = looks_ >= kWorthwhileLooks ? kLeastProof : std::min(4 * proof_, kMostProof);
   needless_ = 0;
-  station_.broker_stands_by = false;
+  station_.standing_by = os::Time{};
   send_held_ack();
   attend();
 }

@@ -26,6 +26,7 @@ class Attendant {
   void attend();
   bool has_polled_since(os::Time time) const;
   void read();
+  void plan_look(os::Time now);
   void look_in();
 
   EventLoop& loop_;
@@ -35,10 +36,12 @@ class Attendant {
   std::optional<EventLoop::Watch> readable_;
   EventLoop::Timer next_look_{loop_, [this] { look_in(); }};
   EventLoop::Timer pause_end_{loop_, [this] { attend(); }};
-  /// How many wake-ups in a row have found the process polling, and how many must.
+  /// How many wake-ups have found the process polling, less a fine for each other, and how many
+  /// must.
   uint32_t needless_ = 0;
   uint32_t proof_ = kLeastProof;
   uint32_t looks_ = 0;
+  os::Time look_due_;
 };
 
 }  // namespace verbatim::broker

@@ -352,9 +352,9 @@ void Responder::acknowledge(bool expects_reply, os::Time now) {
   const fabric::HeldAck::Letter ack{qp_.context.path.header,
                                     response(Packet::kAcknowledgement, expected() + kLow24Bits)};
   fabric::Station& station = pipeline_.nic.memory.processes[qp_.context.owner].station;
-  if (!expects_reply || !station.broker_stands_by || !station.held_ack.put(ack, now)) {
+  if (!expects_reply || !station.broker_stands_by() || !station.held_ack.put(ack, now)) {
     outbox_.add(ack.route, ack.packet);
-  } else if (!station.broker_stands_by) {
+  } else if (!station.broker_stands_by()) {
     // It has just stopped, and may have looked too soon.
     outbox_.add_held(station);
   }

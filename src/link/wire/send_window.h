@@ -58,7 +58,7 @@ class SendWindow {
  private:
   static constexpr uint32_t kFirstSize = 32;
   static constexpr uint32_t kLeastSize = 4;
-  /// A receiver may hold its ACK for one millisecond.
+  /// A receiver that stops polling mostly holds its ACK for one millisecond.
   static constexpr os::Duration kLeastPatience = std::chrono::milliseconds(2);
 
   Fetch& fetch_at(uint32_t index) { return fetches_[(oldest_fetch_ + index) % fetches_.size()]; }
