@@ -31,6 +31,24 @@ std::string missing_command(const CLI::App& app) {
                      fmt::join(names, ", "));
 }
 
+/// Defining every command takes milliseconds, so a first word that names one gets that one alone.
+void add_commands(CommandLine& line, std::string_view first_word) {
+  using Command = std::pair<std::string_view, void (*)(CommandLine&)>;
+  constexpr auto kCommands = std::to_array<Command>({{"run", add_run_command},
+                                                     {"check", add_check_command},
+                                                     {"profile", add_profile_command},
+                                                     {"sim", add_sim_command},
+                                                     {"status", add_status_command},
+                                                     {"fabric", add_fabric_command},
+                                                     {"broker", add_broker_command},
+                                                     {"analyser", add_analyser_command},
+                                                     {"recorder", add_recorder_command}});
+  const auto* named = std::ranges::find(kCommands, first_word, &Command::first);
+  if (named != kCommands.end()) return named->second(line);
+  for (const auto& [name, add] : kCommands) add(line);
+  add_describe_command(line);
+}
+
 int dispatch(std::span<char*> arguments) {
   CLI::App app("An RDMA NIC in software.", "verbatim");
   app.set_version_flag("--version", "verbatim " VERBATIM_VERSION);
@@ -38,16 +56,7 @@ int dispatch(std::span<char*> arguments) {
   const size_t separator = std::ranges::find(arguments, std::string_view("--")) - arguments.begin();
   CommandLine line{app, arguments, separator};
 
-  add_run_command(line);
-  add_check_command(line);
-  add_profile_command(line);
-  add_sim_command(line);
-  add_status_command(line);
-  add_fabric_command(line);
-  add_broker_command(line);
-  add_analyser_command(line);
-  add_recorder_command(line);
-  add_describe_command(line);
+  add_commands(line, separator > 1 ? arguments[1] : "");
 
   try {
     app.parse(static_cast<int>(separator), arguments.data());
