@@ -248,6 +248,14 @@ class Operation {
     }
     if (window) invalidate(pipeline_.nic, *window);
     complete_receive(receive, completion);
+    if constexpr (Lane::kExpress) {
+      // The next buffer is likely in the same region. Its line would hold up the next completion.
+      const uint64_t distance =
+          queue_.receives.likely_address(receive.position() + 1) - receive.sges()[0].addr;
+      __builtin_prefetch(reinterpret_cast<void*>(
+                             reinterpret_cast<uintptr_t>(buffer.pieces()[0].mapped) + distance),
+                         1);
+    }
     return Verdict::kDone;
   }
 

@@ -155,6 +155,10 @@ class ReceiveRing {
     return position;
   }
 
+  /// Where the receive at `position` begins, if it has been posted, and otherwise anything.
+  uint64_t likely_address(uint32_t position) const {
+    return entry_at(position)[2].load(std::memory_order_relaxed);
+  }
   void prefetch(uint32_t position) const { __builtin_prefetch(entry_at(position)); }
   void prefetch_to_post(uint32_t position) const { __builtin_prefetch(entry_at(position), 1); }
 
