@@ -92,10 +92,11 @@ def test_dropped_mads_time_out(sandbox, rule, command):
     assert result.status != 0 and "never fired" not in result.stderr
 
 
-# Not smpquery: libibmad waits only as long as the timeout that it sets, so its retries are a race.
+# libibmad waits only as long as the timeout that it sets, so its own retries are a race.
+# ibnetdiscover sends its first two MADs that way, and leaves the rest to the device to repeat.
 @pytest.mark.parametrize("direction", ["out", "in"])
 def test_a_dropped_mad_is_sent_again(sandbox, direction):
-    rule = f"drop-mad class=sm-directed direction={direction} nth=1"
+    rule = f"drop-mad class=sm-directed direction={direction} nth=3"
     fabric = with_rules(sandbox, rule, options=["--require-faults"])
     assert "Switch" in fabric.run("ibnetdiscover", "-t", 100).stdout
 
