@@ -41,8 +41,8 @@ def sockets(label: str, unit: str, mode: str) -> Measure:
 
 @functools.cache
 def rxe_in_two_guests(sandbox: Sandbox) -> Wire:
-    first = Guest.boot(sandbox)
-    return Wire(first, Guest.boot(sandbox, beside=first))
+    first = Guest.boot(sandbox).let_network_card_go_first()
+    return Wire(first, Guest.boot(sandbox, beside=first).let_network_card_go_first())
 
 
 @functools.cache

@@ -23,23 +23,13 @@ done
 exit 125"""
 
 
-def _let_network_card_go_first(script: Process) -> None:
-    """QEMU's main thread is the guest's network card. Where the host has no core to spare, a
-    packet would otherwise wait for a polling guest's time slice to end."""
-    qemu = script.pid
-    while not Path(f"/proc/{qemu}/comm").read_text().startswith("qemu"):
-        qemu = int(Path(f"/proc/{qemu}/task/{qemu}/children").read_text().split()[0])
-    for thread in map(int, os.listdir(f"/proc/{qemu}/task")):
-        if "CPU" in Path(f"/proc/{qemu}/task/{thread}/comm").read_text():
-            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
-
-
 @dataclass(frozen=True)
 class Guest(Station):
     """Runs commands on its Soft-RoCE device, unless `prefix` gives them another."""
 
     shell_address: str = ""
     prefix: tuple[object, ...] = ()
+    script_pid: int = 0
 
     @classmethod
     def boot(cls, sandbox: Sandbox, beside: "Guest | None" = None, cpus: int = 1) -> "Guest":
@@ -55,10 +45,21 @@ class Guest(Station):
             env={"RXE_GUEST_CACHE": folder, "TMPDIR": sandbox.home})
         qemu.wait_for_output("booted")
         address = f"10.77.0.{number}"
-        guest = cls(sandbox, address, enter_namespaces(qemu), shell_address=address)
+        guest = cls(sandbox, address, enter_namespaces(qemu), shell_address=address,
+                    script_pid=qemu.pid)
         qemu.wait_for(lambda: guest.start("true").finish(check=False).status == 0, "it answers")
-        _let_network_card_go_first(qemu)
         return guest
+
+    def let_network_card_go_first(self) -> "Guest":
+        """QEMU's main thread is that card. Where the host has no core to spare, a packet would
+        wait for a polling guest's time slice to end. On a busy host this starves the guest."""
+        qemu = self.script_pid
+        while not Path(f"/proc/{qemu}/comm").read_text().startswith("qemu"):
+            qemu = int(Path(f"/proc/{qemu}/task/{qemu}/children").read_text().split()[0])
+        for thread in map(int, os.listdir(f"/proc/{qemu}/task")):
+            if "CPU" in Path(f"/proc/{qemu}/task/{thread}/comm").read_text():
+                os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+        return self
 
     def command(self, *command: object) -> list[object]:
         line = shlex.join(str(word) for word in (*self.prefix, *command))
