@@ -70,14 +70,11 @@ class Driver : nic::BrokerPort {
   /// Does the work that waits for the program to poll. Returns false where reader() is null.
   bool attend() {
     nic::Reader* self = reader();
-    if (UNLIKELY(self == nullptr)) {
-      return false;
-    }
-    if (UNLIKELY(parked_.any() || chores_.load(std::memory_order_relaxed) != 0)) {
-      catch_up(*self);
-    }
+    if (UNLIKELY(self == nullptr)) return false;
+    if (UNLIKELY(has_work())) catch_up(*self);
     return true;
   }
+  bool needs_no_attention() const { return has_reader() && !has_work(); }
 
   /// Runs `use` on a QP's pinned view, waiting out any change. Returns false if it is absent.
   bool with_qp(QpNumber number, os::FunctionRef<void(nic::Pipeline&, const nic::QpView&)> use);
@@ -107,6 +104,7 @@ class Driver : nic::BrokerPort {
   Attachment attach(const std::string& host);
   os::Fd offer(fabric::Handle handle, os::Fd descriptor);
   nic::Reader* enrol_thread();
+  bool has_work() const { return parked_.any() || chores_.load(std::memory_order_relaxed) != 0; }
   void catch_up(nic::Reader& reader);
 
   os::Fd fetch(fabric::ProcessId process, fabric::Handle handle) override;

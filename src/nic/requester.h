@@ -67,6 +67,10 @@ bool conclude(Lane& pipeline, const QpView& qp, const WorkRequest& request, Resp
     ahead.store(0, std::memory_order_release);
     const QpCq cq = QpCq::send(qp);
     if (UNLIKELY(cq.arming().needs_attention())) notify(pipeline.nic, cq, false);
+  } else if constexpr (Lane::kExpress && is_in(Lane::opcode({}), kFetches)) {
+    // These are nearly always signaled, so the completion is worth its room in the lane.
+    complete(pipeline, QpCq::send(qp),
+             send_completion(Lane::opcode({}), request.slot, request.length));
   } else if constexpr (Lane::kExpress) {
     complete_success<Lane::opcode({})>(pipeline.nic, pipeline.pass.reader(), qp, request.slot,
                                        request.length);

@@ -7,13 +7,6 @@
 namespace verbatim::driver {
 namespace {
 
-using nic::Completion;
-
-/// A spinning poller gives way now and then, in case its peer needs this core.
-constexpr uint32_t kPollsPerYield = 1024;
-/// How long a receive may hold up later ones, if its sender has been stopped in mid-copy.
-constexpr std::chrono::milliseconds kOrderPatience{100};
-
 nic::CqPlace with_capacity(const Driver& driver, nic::CqPlace place, int64_t capacity) {
   require(capacity > 0 && capacity <= limits::kCqDepth, "cqe is not between 1 and max_cqe");
   const uint32_t needed = static_cast<uint32_t>(capacity) + 1;
@@ -37,25 +30,6 @@ nic::CqPlace place_for(const ibv_cq_init_attr_ex& attributes, nic::Subject subje
   return {.subject = subject,
           .timestamps = (attributes.wc_flags & kTimestamps) != 0,
           .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0};
-}
-
-/// Holds an SRQ's lock, since a resize may move it. A QP's own queue needs none.
-std::unique_lock<os::BiasedLock> lock_if_shared(const Endpoint& endpoint) {
-  if (!endpoint.shares_receives) return {};
-  return std::unique_lock(endpoint.receives->lock());
-}
-
-bool is_duplicate(const Endpoint& endpoint, Completion completion) {
-  return completion.kind == Completion::kAbandoned &&
-         !endpoint.receives->holds(completion.slot, completion.immediate);
-}
-
-bool is_ahead(const Endpoint& endpoint, uint16_t slot) {
-  return endpoint.sends->block().send.ahead.load(std::memory_order_acquire) == slot + 1U;
-}
-
-[[gnu::noinline, gnu::cold]] void await_receiver(const Endpoint& endpoint, uint16_t slot) {
-  os::wait_until(os::Clock::now() + kOrderPatience, [&] { return !is_ahead(endpoint, slot); });
 }
 
 }  // namespace
@@ -86,166 +60,12 @@ void CompletionQueue::trace_size() const {
       trace::CqCreated{traced(subject()), traced(through), static_cast<uint32_t>(cqe)});
 }
 
-[[gnu::noinline, gnu::cold]] void CompletionQueue::trace_poll(QpNumber qp) const {
-  const Completion completion = ring_.read(head_);
-  const trace::Polled polled{traced(subject()),
-                             qp,
-                             completion.bytes,
-                             completion.slot,
-                             completion.kind != Completion::kSend,
-                             completion.status};
-  completion.status == IBV_WC_SUCCESS ? trace::emit(polled) : trace::emit_call(polled);
-}
-
 CompletionQueue::~CompletionQueue() {
   purge_events(*this);
   if (channel == nullptr) return;
   static_cast<CompletionChannel*>(channel)->pipe().purge(driver().self(), subject());
   --std::atomic_ref(channel->refcnt);
 }
-
-bool CompletionQueue::take(ibv_wc& result) {
-  for (;;) {
-    // Copies stay in registers across atomic loads.
-    const nic::CompletionRing ring = ring_;
-    const uint32_t head = head_;
-    if (!ring.filled(head)) break;
-    const Completion completion = ring.read(head);
-    Endpoint& endpoint = *driver().endpoint(nic::ContextId(completion.queue));
-    result = {.status = ibv_wc_status(completion.status),
-              .opcode = ibv_wc_opcode(completion.opcode),
-              .byte_len = completion.bytes,
-              .qp_num = raw(endpoint.number),
-              .wc_flags = static_cast<unsigned>(completion.flags)};
-    if (completion.kind == Completion::kSend) {
-      if (completion.flags == Completion::kAhead) {
-        result.wc_flags = 0;
-        if (UNLIKELY(is_ahead(endpoint, completion.slot)))
-          await_receiver(endpoint, completion.slot);
-      }
-      if (trace::active()) trace_poll(endpoint.number);
-      result.wr_id = endpoint.sends->retire(completion.slot);
-      ++head_;
-      return true;
-    }
-    moderation_.count_receive();
-    if (take_receive(endpoint, completion, result)) return true;
-  }
-  moderation_.ran_dry();
-  return false;
-}
-
-/// Returns false if the head of the ring has to be looked at again.
-bool CompletionQueue::take_receive(Endpoint& endpoint, Completion completion, ibv_wc& result) {
-  ReceiveQueue& queue = *endpoint.receives;
-  const auto guard = lock_if_shared(endpoint);
-  if (UNLIKELY(is_duplicate(endpoint, completion))) {
-    ++head_;
-    return false;
-  }
-  if (!endpoint.shares_receives) {
-    const auto early =
-        static_cast<int32_t>(queue.position_of(completion.slot) - endpoint.next_receive);
-    if (UNLIKELY(early > 0)) {
-      bring_forward(endpoint);
-      return false;
-    }
-    if (early == 0) ++endpoint.next_receive;
-  }
-  if (completion.kind == Completion::kReceive) result.imm_data = completion.immediate;
-  if (endpoint.transport == Transport::kUd) {
-    const nic::Origin& origin = queue.ring().origin(completion.slot);
-    result.src_qp = raw(origin.qp);
-    result.slid = raw(origin.lid);
-    result.sl = origin.service_level;
-    result.pkey_index = origin.pkey_index;
-  } else if (endpoint.transport == Transport::kXrcSrq) {
-    result.qp_num = raw(queue.ring().origin(completion.slot).qp);
-  }
-  if (trace::active()) trace_poll(endpoint.number);
-  result.wr_id = queue.retire(completion.slot);
-  ++head_;
-  return true;
-}
-
-/// A queue's receives complete in the order they were posted, but senders of datagrams race.
-/// This waits for the one that is due and puts it at the head, or else gives up on it.
-[[gnu::noinline, gnu::cold]] void CompletionQueue::bring_forward(Endpoint& endpoint) {
-  uint32_t place = head_;
-  const auto found = [&] {
-    for (; ring_.filled(place); ++place) {
-      const Completion other = ring_.read(place);
-      if (nic::ContextId(other.queue) == nic::context_of(endpoint.number) &&
-          other.kind != Completion::kSend && !is_duplicate(endpoint, other) &&
-          endpoint.receives->position_of(other.slot) == endpoint.next_receive) {
-        return true;
-      }
-    }
-    return false;
-  };
-  // Its sender may be waiting for the room that we have made.
-  ring_.release_before(head_);
-  const bool lossy = place_.ignore_overrun || ring_.header().overrun;
-  if (!os::wait_until(lossy ? os::Time{} : os::Clock::now() + kOrderPatience, found)) {
-    ++endpoint.next_receive;
-    return;
-  }
-  const Completion due = ring_.read(place);
-  const uint64_t time = ring_.timestamp(place);
-  for (; place != head_; --place) move(place - 1, place);
-  ring_.write(head_, due, time);
-}
-
-/// Gives way before looking, not after. An answer of "empty" that is a time slice old lets the
-/// peer's disconnection, which came later, overtake its last message.
-void CompletionQueue::begin_poll() {
-  lock_.lock();
-  moderation_.wait();
-  if (LIKELY(empty_polls_ < kPollsPerYield)) return;
-  empty_polls_ = 0;
-  lock_.unlock();
-  os::sys(SYS_sched_yield);
-  lock_.lock();
-}
-
-void CompletionQueue::finish_poll(bool found_any) {
-  // A store would take the line from producers that are checking for room.
-  if (ring_.header().head.load(std::memory_order_relaxed) != head_) ring_.release_before(head_);
-  announced_.store(false, std::memory_order_relaxed);
-  if (UNLIKELY(owes_event_.load(std::memory_order_relaxed))) {
-    announce_leftovers();
-  }
-  empty_polls_ = found_any ? 0 : empty_polls_ + 1;
-  lock_.unlock();
-}
-
-[[gnu::flatten]] int CompletionQueue::poll(std::span<ibv_wc> completions) {
-  if (UNLIKELY(!driver().attend())) {
-    return -EINVAL;
-  }
-  begin_poll();
-  size_t count = 0;
-  while (count < completions.size() && take(completions[count])) ++count;
-  finish_poll(count > 0);
-  return static_cast<int>(count);
-}
-
-int CompletionQueue::start() {
-  if (!driver().attend()) return EINVAL;
-  begin_poll();
-  const int result = next();
-  if (result != 0) finish_poll(false);
-  return result;
-}
-
-[[gnu::flatten]] int CompletionQueue::next() {
-  if (!take(current_)) return ENOENT;
-  status = current_.status;
-  wr_id = current_.wr_id;
-  return 0;
-}
-
-void CompletionQueue::end() { finish_poll(true); }
 
 /// Arming a ConnectX CQ that holds completions raises an event at once, and programs have come
 /// to rely on that. One that has just taken an event is about to poll, so it gets another only if
@@ -314,24 +134,6 @@ void CompletionQueue::resize(int capacity) {
   ring_ = ring;
   cqe = static_cast<int>(ring_.capacity());
   trace_size();
-}
-
-void CompletionQueue::purge(Endpoint& endpoint) {
-  const std::lock_guard guard(lock_);
-  uint32_t end = head_;
-  while (ring_.filled(end)) ++end;
-  // Producers own the places from the end on, so what is kept moves toward it.
-  uint32_t kept = end;
-  for (uint32_t place = end; place-- != head_;) {
-    const Completion completion = ring_.read(place);
-    if (nic::ContextId(completion.queue) != nic::context_of(endpoint.number)) {
-      move(place, --kept);
-    } else if (completion.kind != Completion::kSend) {
-      const auto shared_guard = lock_if_shared(endpoint);
-      if (!is_duplicate(endpoint, completion)) endpoint.receives->retire(completion.slot);
-    }
-  }
-  ring_.release_before(head_ = kept);
 }
 
 }  // namespace verbatim::driver

@@ -59,10 +59,22 @@ class CompletionQueue : public ibv_cq_ex, public Object {
   void purge(Endpoint& endpoint);
 
  private:
+  /// What came of a look at the head of the ring. An express one leaves the next to the full lane.
+  enum class Look : uint8_t { kTaken, kEmpty, kAgain };
+
+  int poll_in_full(std::span<ibv_wc> completions);
+  /// Finishes a poll that has the lock, and has filled `count` of them.
+  int go_on(std::span<ibv_wc> completions, size_t count);
   bool take(ibv_wc& result);
-  bool take_receive(Endpoint& endpoint, nic::Completion completion, ibv_wc& result);
+  template <bool kExpress>
+  Look look(ibv_wc& result);
+  template <bool kExpress>
+  Look take_send(nic::Completion completion, ibv_wc& result);
+  template <bool kExpress>
+  Look take_receive(nic::Completion completion, ibv_wc& result);
   void bring_forward(Endpoint& endpoint);
   void begin_poll();
+  void note_poll(bool found_any);
   void finish_poll(bool found_any);
   void announce_leftovers();
   void trace_size() const;

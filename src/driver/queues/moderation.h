@@ -13,13 +13,17 @@ class Moderation {
  public:
   void count_receive() { ++receives_; }
 
+  /// Whether ran_dry() and wait() have anything to do.
+  bool is_due() const { return receives_ >= needed_; }
+  bool is_resting() const { return rest_until_ != os::Time{}; }
+
   void ran_dry() {
-    if (UNLIKELY(receives_ >= needed_)) consider_rest();
+    if (UNLIKELY(is_due())) consider_rest();
   }
 
   /// Call this before looking at the ring.
   void wait() {
-    if (UNLIKELY(rest_until_ != os::Time{})) rest();
+    if (UNLIKELY(is_resting())) rest();
   }
 
  private:

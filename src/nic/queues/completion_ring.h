@@ -37,7 +37,9 @@ struct Completion {
   uint32_t immediate = 0;
 
   /// Only a successful receive may have one.
-  bool has_immediate() const { return (flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) != 0; }
+  bool has_immediate() const {
+    return kind == kReceive && (flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) != 0;
+  }
 };
 
 /// A completion queue: many producers in any process, and one consumer. A producer that is
