@@ -42,18 +42,17 @@ std::optional<fabric::Firing> decide(nic::HostMemory& memory, const nic::QpConte
   });
 }
 
-/// Requests that had been posted when a delay began have waited as long by its end. Without this,
-/// delays would add up along a queue.
-os::Time end_of_delay(const nic::QpView& qp, os::Duration length) {
-  nic::Injection& injection = qp.block->injection;
-  if (qp.block->send.head >= injection.posted_by_then) {
-    injection.posted_by_then = qp.block->send.tail;
-    injection.delay_began = os::Clock::now();
-  }
-  return injection.delay_began + length;
+/// A delay counts from here, so that delays do not add up along a queue. A request that is not in
+/// the ring is being posted now, and one that was there before any rule has no time of its own.
+os::Time time_of_post(const nic::QpView& qp) {
+  const nic::SendState& send = qp.block->send;
+  if (send.empty()) return os::Clock::now();
+  return std::max(qp.sends.posted_at(send.head), send.faulted_since.load());
 }
 
 InjectionStage begin(nic::Nic& nic, const nic::QpView& qp, const nic::WorkRequest& request) {
+  std::atomic<os::Time>& faulted_since = qp.block->send.faulted_since;
+  if (faulted_since.load() == os::Time{}) faulted_since = os::Clock::now();
   const nic::QpContext* receiver =
       is_in(request.opcode, kConsumesReceive)
           ? nic::peek_qp(nic.memory, nic::local_destination_of(qp.context, request))
@@ -65,7 +64,8 @@ InjectionStage begin(nic::Nic& nic, const nic::QpView& qp, const nic::WorkReques
     return InjectionStage::kSpared;
   }
   qp.block->injection.firing = *firing;
-  if (firing->kind == FaultKind::kDelay) qp.block->injection.due = end_of_delay(qp, firing->length);
+  if (firing->kind == FaultKind::kDelay)
+    qp.block->injection.due = time_of_post(qp) + firing->length;
   return InjectionStage::kChosen;
 }
 

@@ -186,6 +186,27 @@ TEST_F(Delay, DoesNotAddUpAlongAQueueAndNeedsNoPolling) {
   EXPECT_TRUE(eventually([&] { return std::atomic_ref(deep.b.memory.word()) == 4096; }));
 }
 
+TEST_F(Delay, CountsFromEachRequestsOwnPost) {
+  add_rule("delay by=200ms qp=" + hex(a.qp->qp_num));
+  add_rule("delay by=300ms qp=" + hex(b.qp->qp_num));
+  write().post(a.qp);
+  write().post(a.qp);
+  std::this_thread::sleep_for(20ms);
+  write().post(a.qp);
+  // This one is due after all three, unless one of them is delayed twice.
+  EXPECT_EQ(b.run(Work::write(b.memory.sge(0, 8), a.memory.remote())), IBV_WC_SUCCESS);
+  std::array<ibv_wc, 3> completions{};
+  EXPECT_EQ(ibv_poll_cq(a.send_cq, 3, completions.data()), 3);
+
+  write().id(1).post(a.qp);
+  std::this_thread::sleep_for(20ms);
+  const auto start = std::chrono::steady_clock::now();
+  write().id(2).post(a.qp);
+  EXPECT_TRUE(completes(a.send_cq, 1));
+  EXPECT_TRUE(completes(a.send_cq, 2));
+  EXPECT_GE(std::chrono::steady_clock::now() - start, 200ms);
+}
+
 TEST_F(Delay, AReceiveWaitsForItsMessage) {
   add_rule("delay op=recv by=50ms");
   post_receive(b.qp, b.memory.sge(0, 8), 1);

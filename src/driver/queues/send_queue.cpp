@@ -124,6 +124,9 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, nic::S
 
 [[gnu::noinline]] void SendQueue::publish(uint64_t tail, bool more) {
   nic::SendState& state = block().send;
+  if (UNLIKELY(state.faulted_since.load(std::memory_order_relaxed) != os::Time{})) {
+    ring_.note_posted(state.tail, tail);
+  }
   const bool resumes = wire_ ? !more : hostile_ ? !postpone(tail) : !state.empty();
   circuit_.open();
   state.tail = tail;

@@ -56,9 +56,6 @@ struct ReceiveState {
 struct Injection {
   fabric::Firing firing;
   os::Time due;
-  /// When the last delay began, and the send ring's tail at that time.
-  os::Time delay_began;
-  uint64_t posted_by_then;
 };
 
 /// What a responder would have kept, for the packets that stand for the direct path in a capture.

@@ -63,6 +63,8 @@ struct SendState {
   Verdict transcribed;
   uint32_t progress;  ///< An atomic's ticket, or the next member of a multicast group.
   os::Time deadline;
+  /// When fault rules first looked at a request. From then on, posts are timed.
+  std::atomic<os::Time> faulted_since;
 
   bool empty() const {
     return head.load(std::memory_order_acquire) >= tail.load(std::memory_order_acquire);
@@ -83,7 +85,7 @@ class SendRing {
   }
 
   static uint64_t bytes_for(const RingPlace& place) {
-    return uint64_t{place.entries} * place.stride;
+    return uint64_t{place.entries} * (place.stride + sizeof(os::Time));
   }
 
   SendRing() = default;
@@ -92,6 +94,14 @@ class SendRing {
 
   StoredRequest& at(uint64_t position) const {
     return *reinterpret_cast<StoredRequest*>(memory_ + position % entries_ * stride_);
+  }
+  /// See SendState::faulted_since. The times follow the ring, so that other QPs never touch them.
+  os::Time& posted_at(uint64_t position) const {
+    return reinterpret_cast<os::Time*>(memory_ + uint64_t{entries_} * stride_)[position % entries_];
+  }
+  [[gnu::noinline, gnu::cold]] void note_posted(uint64_t begin, uint64_t end) const {
+    const os::Time now = os::Clock::now();
+    for (uint64_t position = begin; position < end; ++position) posted_at(position) = now;
   }
 
  private:
