@@ -1,5 +1,6 @@
 #include "subnet/topology.h"
 
+#include <bit>
 #include <string>
 #include <unordered_map>
 
@@ -14,6 +15,8 @@ using fabric::Subnet;
 using std::to_string;
 
 constexpr uint32_t kMaxPortNumber = 254;
+/// SDR, DDR and QDR.
+constexpr uint8_t kAllPlainSpeeds = 7;
 
 std::string in_quotes(std::string_view text) {
   constexpr size_t kLongest = 40;
@@ -59,6 +62,22 @@ struct Remark {
   std::string_view after;
 };
 
+/// What ibsim's options enable at one end of a cable, as the masks of PortInfo.
+struct Enabled {
+  using Mask = std::optional<uint8_t>;
+
+  Enabled operator&(const Enabled& other) const {
+    const auto both = [](Mask a, Mask b) {
+      return a || b ? Mask(a.value_or(UINT8_MAX) & b.value_or(UINT8_MAX)) : std::nullopt;
+    };
+    return {both(widths, other.widths), both(speeds, other.speeds), both(extended, other.extended)};
+  }
+
+  Mask widths;
+  Mask speeds;
+  Mask extended;
+};
+
 class TopologyParser {
  public:
   Topology parse(std::string_view text) {
@@ -84,12 +103,14 @@ class TopologyParser {
     uint8_t peer_port;
     std::string_view peer;
     Guid peer_guid;
+    Enabled enabled;
     std::optional<LinkRate> rate;
   };
   struct Source {
     std::string_view name;
     uint32_t line;
-    std::vector<bool> listed;
+    /// For each port that has a line, its place in cables_.
+    std::vector<std::optional<uint32_t>> listed;
   };
 
   [[noreturn]] void refuse(const std::string& cause) const {
@@ -151,10 +172,32 @@ class TopologyParser {
     } else if (key == "switchguid" || key == "caguid" || key == "hcaguid" || key == "rtguid") {
       next_.guid = Guid{number(line, 16, 0, UINT64_MAX, "a GUID")};
       next_port_guid_ = optional_guid(line);
+    } else if (key == "width" || key == "speed" || key == "extspeed") {
+      parse_mask(key[0], line, enabled_);
     } else {
       refuse(in_quotes(key) + " is not a setting of a node");
     }
     comment(line);
+  }
+
+  void parse_mask(char option, Scanner& line, Enabled& enabled) {
+    const int base = line.rest().starts_with("0x") ? 16 : 10;
+    if (option == 'w') enabled.widths = number(line, base, 1, 31, "a mask of widths");
+    if (option == 's') enabled.speeds = number(line, base, 0, kAllPlainSpeeds, "a mask of speeds");
+    if (option == 'e') enabled.extended = number(line, base, 0, 15, "a mask of extended speeds");
+    if (option == 'v') number(line, base, 0, 15, "a code for virtual lanes");
+    // A port that runs at an extended speed may show no other.
+    if (enabled.speeds == 0) enabled.speeds = kAllPlainSpeeds;
+  }
+
+  Enabled parse_options(Scanner& line) {
+    Enabled enabled = enabled_;
+    while (line.rest().find_first_of("wsev") == 0 && line.rest().find('=') == 1) {
+      const char option = line.word("=")[0];
+      expect(line, "=");
+      parse_mask(option, line, enabled);
+    }
+    return enabled;
   }
 
   void parse_node(NodeType type, Scanner line) {
@@ -177,7 +220,7 @@ class TopologyParser {
         .copy(identity.description.data(), identity.description.size());
     identity.enhanced_port0 = identity.is_switch() && Scanner(remark.after).take("enhanced");
     topology_.nodes.push_back({identity, {identity.port_count + 1U, {.rate = k4xEdr}}});
-    sources_.push_back({id, line_, std::vector<bool>(identity.port_count + 1)});
+    sources_.push_back({id, line_, decltype(Source::listed)(identity.port_count + 1)});
     const Guid port_guid = std::exchange(next_port_guid_, {});
     if (!identity.is_switch()) return;
     Topology::Port& own = topology_.nodes.back().ports[0];
@@ -249,25 +292,34 @@ class TopologyParser {
     if (sources_.back().listed[cable.port]) {
       refuse("port " + to_string(cable.port) + " is listed twice");
     }
-    sources_.back().listed[cable.port] = true;
+    sources_.back().listed[cable.port] = cables_.size();
     Topology::Port& port = node.ports[cable.port];
     port.guid = optional_guid(line);
     cable.peer = name(line);
     expect(line, "[");
     cable.peer_port = port_number(line);
     cable.peer_guid = optional_guid(line);
+    cable.enabled = parse_options(line);
     const Remark remark(comment(line));
     if (!node.identity.is_switch()) take_lids(port, remark.before);
     cable.rate = rate_in(remark.after);
+    if (!cable.rate) cable.rate = rate_in(remark.before);
     cables_.push_back(cable);
   }
 
+  /// The first word like 4xHDR, in any case and with any punctuation.
   std::optional<LinkRate> rate_in(std::string_view remark) {
+    constexpr std::string_view kMarks = ",;:()[]#";
+    const auto is_letter_or_digit = [](unsigned char c) { return std::isalnum(c) != 0; };
     for (Scanner words(remark); !words.rest().empty();) {
-      const std::string_view word = words.word();
-      Scanner parts(word);
+      const std::string_view word = words.word(kMarks);
+      if (word.empty()) words.take(words.rest().substr(0, 1));
+      std::string capitals(word.begin(), std::ranges::find_if_not(word, is_letter_or_digit));
+      for (char& c : capitals) c = char(std::toupper(static_cast<unsigned char>(c)));
+      Scanner parts(capitals);
       const std::optional<uint64_t> lanes = parts.number();
-      if (!lanes || !parts.take("x") || parts.rest().find("DR") != 1) continue;
+      if (!lanes || !parts.take("X") || parts.rest().find("DR") != 1) continue;
+      if (parts.rest().find_first_not_of("0123456789", 3) != std::string_view::npos) continue;
       // PortInfo as we answer it has no field for XDR.
       const std::string_view speed_name = parts.rest() == "XDR" ? "NDR" : parts.rest();
       const auto* width = std::ranges::find(kLinkWidths, *lanes, &LinkWidth::lanes);
@@ -278,6 +330,26 @@ class TopologyParser {
       return LinkRate{uint8_t(width - kLinkWidths.begin()), uint8_t(speed - kLinkSpeeds.begin())};
     }
     return std::nullopt;
+  }
+
+  /// The best that both ends enable. Where neither says, it is as for 4xEDR.
+  LinkRate negotiate(const Enabled& enabled) const {
+    if (enabled.widths == 0 || enabled.speeds == 0) {
+      refuse(std::string("the two ends of the cable enable no ") +
+             (enabled.widths == 0 ? "width" : "speed") + " in common");
+    }
+    LinkRate rate = k4xEdr;
+    for (size_t index = 0; index < kLinkWidths.size(); ++index) {
+      if ((enabled.widths.value_or(0) & kLinkWidths[index].code) != 0) rate.width_index = index;
+    }
+    if (!enabled.speeds && !enabled.extended) return rate;
+    const uint8_t extended = std::bit_floor(enabled.extended.value_or(0));
+    const uint8_t plain = std::bit_floor(enabled.speeds.value_or(kAllPlainSpeeds));
+    const auto* speed = extended != 0
+                            ? std::ranges::find(kLinkSpeeds, extended, &LinkSpeed::extended_code)
+                            : std::ranges::find(kLinkSpeeds, plain, &LinkSpeed::code);
+    rate.speed_index = speed - kLinkSpeeds.begin();
+    return rate;
   }
 
   void check_port_number(uint32_t node, uint8_t port) const {
@@ -294,13 +366,16 @@ class TopologyParser {
     if (peer->second == cable.node && cable.peer_port == cable.port) {
       refuse("a port cannot be cabled to itself");
     }
-    plug(cable.node, cable.port, peer->second, cable.peer_port, cable.rate);
-    Topology::Port& far = plug(peer->second, cable.peer_port, cable.node, cable.port, cable.rate);
+    Topology::Port& near = plug(cable.node, cable.port, peer->second, cable.peer_port);
+    Topology::Port& far = plug(peer->second, cable.peer_port, cable.node, cable.port);
+    const std::optional<uint32_t> listed = sources_[peer->second].listed[cable.peer_port];
+    const Cable& other = listed ? cables_[*listed] : cable;
+    const std::optional<LinkRate> noted = cable.rate ? cable.rate : other.rate;
+    near.rate = far.rate = noted ? *noted : negotiate(cable.enabled & other.enabled);
     if (far.guid == Guid{}) far.guid = cable.peer_guid;
   }
 
-  Topology::Port& plug(uint32_t node, uint8_t number, uint32_t peer, uint8_t peer_port,
-                       std::optional<LinkRate> rate) {
+  Topology::Port& plug(uint32_t node, uint8_t number, uint32_t peer, uint8_t peer_port) {
     Topology::Port& port = topology_.nodes[node].ports[number];
     if (port.peer_port != 0 && (port.peer_node != peer || port.peer_port != peer_port)) {
       refuse(in_quotes(sources_[node].name) + "[" + to_string(number) + "] is cabled to " +
@@ -309,7 +384,6 @@ class TopologyParser {
     }
     port.peer_node = peer;
     port.peer_port = peer_port;
-    port.rate = rate.value_or(port.rate);
     return port;
   }
 
@@ -344,6 +418,8 @@ class TopologyParser {
   /// What the lines before a node's own have said of it.
   fabric::NodeIdentity next_ = kUnnamed;
   Guid next_port_guid_{};
+  /// For the ports that follow, unless their own options say otherwise.
+  Enabled enabled_;
   uint32_t line_ = 0;
   uint32_t lids_needed_ = 0;
   uint32_t switches_ = 0;

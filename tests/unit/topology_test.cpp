@@ -87,6 +87,42 @@ TEST(Topology, LoadsTheSameFromTheFullAndGroupedForms) {
   expect_plain(grouped + "\nNon-Chassis Nodes\n");
 }
 
+/// The rate of a cable whose two lines end in these ways, or the refusal.
+std::string rate_with(const std::string& one, const std::string& other = "",
+                      const std::string& heading = "") {
+  const std::string text =
+      heading + "Ca 1 \"a\"\n[1] \"b\"[1] " + one + "\nCa 1 \"b\"\n[1] \"a\"[1]\t" + other;
+  if (std::string refusal = refusal_of(text); refusal != "accepted") return refusal;
+  const Topology topology = parse_topology(text);
+  const LinkRate rate = topology.nodes[0].ports[1].rate;
+  EXPECT_TRUE(topology.nodes[1].ports[1].rate == rate);
+  return std::to_string(rate.width().lanes) + "x" + std::string(rate.speed().name);
+}
+
+TEST(Topology, FindsARateAmongOtherWordsInAnyCase) {
+  for (const char* remark : {"# 4xHDR, new cable", "# 4XHDR", "#4xhdr", "# new (4xHDR)", "# 4xHDR.",
+                             "# new,4xHdr/200G", R"(# 4xHDR "new")", R"(# "sw-4xQDR" 4xHDR)"}) {
+    EXPECT_EQ(rate_with(remark), "4xHDR") << remark;
+  }
+  EXPECT_EQ(rate_with("# 2xadrian 0xDR 4x"), "4xEDR");
+  EXPECT_EQ(rate_with("# 3xhdr,"), R"(2: "3xhdr" is not a link's width and speed)");
+}
+
+TEST(Topology, RunsALinkAtTheBestThatIbsimsOptionsEnableAtBothEnds) {
+  EXPECT_EQ(rate_with("w=12"), "12xEDR");
+  EXPECT_EQ(rate_with("", "w=1 s=3 # old"), "1xDDR");
+  EXPECT_EQ(rate_with("w=0x11 s=4 e=7 v=4\r"), "2xHDR");
+  EXPECT_EQ(rate_with("w=11 e=15", "w=3 e=9"), "4xNDR");
+  EXPECT_EQ(rate_with("e=1", "e=2"), "4xQDR");
+  EXPECT_EQ(rate_with("s=0"), "4xQDR");
+  EXPECT_EQ(rate_with("# 4xFDR10", "w=1"), "4xFDR10");
+  EXPECT_EQ(rate_with("", "s=1", "width=8\nspeed=7\nextspeed=0\n"), "12xSDR");
+  EXPECT_EQ(rate_with("w=1", "w=2"), "2: the two ends of the cable enable no width in common");
+  EXPECT_EQ(rate_with("s=1", "s=2"), "2: the two ends of the cable enable no speed in common");
+  EXPECT_EQ(rate_with("w=32"), "2: a mask of widths must be from 1 to 31");
+  EXPECT_EQ(rate_with("q=1"), R"(2: "q=1" is left over)");
+}
+
 TEST(Topology, SaysWhereAndWhyItIsBroken) {
   const std::vector<std::array<std::string_view, 3>> cases{
       {"Switch", "Swatch", R"(9: "Swatch" starts no line)"},
