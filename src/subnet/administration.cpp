@@ -123,6 +123,10 @@ class Query {
       return raw(change_membership());
     }
     if (method != MadMethod::kGet && method != kSaGetTable) return raw(AgentStatus::kBadAttribute);
+    // All other records begin with a port's LID.
+    if (attribute != SaAttribute::kPath && attribute != SaAttribute::kMulticastMember) {
+      ask_by_base_lid(0);
+    }
     switch (attribute) {
       case SaAttribute::kClassPortInfo: describe_class(); break;
       case SaAttribute::kNode: list_nodes(); break;
@@ -147,6 +151,15 @@ class Query {
   }
   bool gives(uint64_t component) const { return (components_ & component) != 0; }
   Lid lid_of(PortId port) const { return subnet_[subnet_.end_port(port)].lid(); }
+
+  /// Any of a port's LIDs selects its records, which have the first.
+  void ask_by_base_lid(size_t field) {
+    const size_t offset = SaHeader::kRecordOffset + field;
+    const Lid lid = request_.read<Big<Lid>>(offset);
+    subnet_.for_each_end_port([&](PortId id) {
+      if (subnet_[id].owns(lid)) request_.write(Big(subnet_[id].lid()), offset);
+    });
+  }
 
   template <class Record>
   void add(const Record& record) {
@@ -226,6 +239,7 @@ class Query {
   }
 
   void list_links() {
+    ask_by_base_lid(offsetof(LinkRecord, peer_lid));
     for_each_port([&](PortId id) {
       const fabric::Port& port = subnet_[id];
       if (port.peer == PortId{} || port.state == PortState::kDown) return;
@@ -349,7 +363,11 @@ class Query {
     Member group = Memberships::defaults_for(asked.group_gid, asked.qkey);
     if (const Member* existing = memberships_.find(asked.group_gid)) {
       group = *existing;
-      if (!describes(group, Member::kToJoin)) return SaStatus::kInvalidRequest;
+      // The SA chooses the LID, and a proxy is no property of a group.
+      constexpr uint64_t kProxyJoin = Member::kJoinState << 1;
+      if (!describes(group, Member::kToJoin | Member::kLid | kProxyJoin)) {
+        return SaStatus::kInvalidRequest;
+      }
     } else {
       if (((components_ | Member::kGroupGid) & Member::kToCreate) != Member::kToCreate) {
         return SaStatus::kTooFewComponents;
@@ -359,6 +377,7 @@ class Query {
       group.traffic_class = asked.traffic_class;
       group.level_and_flow = asked.level_and_flow;
       if (gives(Member::kHopLimit)) group.hop_limit = asked.hop_limit;
+      if (gives(Member::kScope)) group.scope_and_state = asked.scope_and_state & 0xf0;
       const bool may_create = (asked.join_state() & (Member::kFull | Member::kSendOnlyFull)) != 0;
       if (!may_create || !settle_for_less(group)) return SaStatus::kInvalidRequest;
     }
@@ -370,7 +389,7 @@ class Query {
 
   const fabric::Subnet& subnet_;
   Memberships& memberships_;
-  const Mad& request_;
+  Mad request_;
   Lid asker_;
   SaHeader header_;
   uint64_t components_;

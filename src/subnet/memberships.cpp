@@ -12,14 +12,15 @@ Memberships::Memberships(const fabric::Subnet& subnet) : subnet_(subnet) {
 }
 
 Memberships::Record Memberships::defaults_for(const Gid& group, QKey qkey) {
-  constexpr uint8_t kLinkLocalScope = 0x20;
+  constexpr uint8_t kLinkLocalScope = 2;
+  const uint8_t scope = group.is_multicast() ? group.bytes[1] & 0xf : kLinkLocalScope;
   return {.group_gid = group,
           .qkey = qkey,
           .mtu = Selected::exactly(IBV_MTU_4096),
           .pkey = kDefaultPKey,
           .rate = Selected::exactly(path_rate_code(k4xEdr.total())),
           .lifetime = Selected::exactly(16),
-          .scope_and_state = kLinkLocalScope};
+          .scope_and_state = uint8_t(scope << 4)};
 }
 
 const Memberships::Record* Memberships::find(const Gid& group) const {
@@ -33,8 +34,9 @@ std::optional<Memberships::Record> Memberships::join(Member member, Record wante
     if (free == lids_in_use_.end()) return std::nullopt;
     const uint16_t lid = kFirstMulticastLid + (free - lids_in_use_.begin());
     wanted.lid = Lid{lid};
+    const uint64_t scope = wanted.scope_and_state >> 4;
     for (uint64_t id = lid; wanted.group_gid == Gid{} || find(wanted.group_gid) != nullptr; ++id) {
-      wanted.group_gid = Gid::with_prefix(0xff12'a01b'fe80'0000, Guid{id});
+      wanted.group_gid = Gid::with_prefix(0xff10'a01b'fe80'0000 | scope << 48, Guid{id});
     }
     groups_[wanted.group_gid.bytes] = {wanted};
     *free = true;

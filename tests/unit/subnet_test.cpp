@@ -212,4 +212,29 @@ TEST_F(TwoSwitches, KeepsAGroupFromItsFirstJoinToItsLastLeave) {
   EXPECT_EQ(change(MadMethod::kSet, Record::kToCreate).first, SaStatus::kInvalidRequest);
 }
 
+TEST_F(TwoSwitches, LetsTheRequestThatMadeAGroupJoinIt) {
+  using Record = MulticastMemberRecord;
+  constexpr uint64_t kProxyJoin = 1 << 17;
+  const auto join = [&](const Gid& group, uint8_t scope, uint64_t more) {
+    const Record asked{.group_gid = group,
+                       .port_gid = net[HostId{0}].gids()[0],
+                       .lid = Lid{0xc123},
+                       .pkey = kDefaultPKey,
+                       .scope_and_state = uint8_t(scope << 4 | Record::kFull),
+                       .reserved = {0x80}};
+    const auto [status, record] =
+        ask(MadMethod::kSet, SaAttribute::kMulticastMember, Record::kToCreate | more, asked);
+    return std::tuple(status, record.scope_and_state >> 4, +record.group_gid.bytes[1]);
+  };
+  const std::tuple site_local(SaStatus::kSuccess, 5, 0x15);
+  uint8_t number = 0;
+  for (const uint64_t more : {0UL, +Record::kScope, +Record::kLid, kProxyJoin}) {
+    const Gid group{{0xff, 0x15, ++number}};
+    EXPECT_EQ(join(group, 5, more), site_local) << more;
+    EXPECT_EQ(join(group, 5, more), site_local) << more;
+  }
+  EXPECT_EQ(join({}, 5, Record::kScope), site_local);
+  EXPECT_EQ(join({}, 5, 0), std::tuple(SaStatus::kSuccess, 2, 0x12));
+}
+
 }  // namespace verbatim::subnet_test
