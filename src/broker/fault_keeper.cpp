@@ -92,6 +92,7 @@ void FaultKeeper::remove(fabric::FaultTable::Slot& slot) {
   const fabric::RuleId id = slot.id;
   faults_.remove(slot);
   outage_timers_.erase(id);
+  awaiting_host_.erase(id);
   outages_.end(id);
   spread(slot.rule);
 }
@@ -101,18 +102,29 @@ void FaultKeeper::note_new_host() {
     fabric::FaultRule& rule = slot.rule;
     if (slot.id != fabric::RuleId{} && rule.names_host() && rule.host == fabric::kNoHost) {
       rule.host = subnet_.find_host(rule.host_name.data());
+      const auto due = awaiting_host_.extract(slot.id);
+      if (due && (rule.length == os::Duration{} || os::Clock::now() < due.mapped() + rule.length)) {
+        fire(slot.id, due.mapped());
+      }
     }
   }
 }
 
 void FaultKeeper::start_timer(fabric::RuleId id) {
+  const os::Duration at = faults_.find(id)->rule.at;
+  const auto fire_now = [this, id] { fire(id, os::Clock::now()); };
+  if (at == os::Duration{}) return fire_now();
+  outage_timers_.try_emplace(id, loop_, fire_now).first->second.set_after(at);
+}
+
+void FaultKeeper::fire(fabric::RuleId id, os::Time due) {
   const fabric::FaultRule& rule = faults_.find(id)->rule;
-  const auto fire = [this, id, &rule] {
-    const auto is_it = [&](const fabric::FaultRule& other) { return &other == &rule; };
-    if (rule.host != fabric::kNoHost && faults_.decide(is_it)) outages_.start({id, rule.host});
-  };
-  if (rule.at == os::Duration{}) return fire();
-  outage_timers_.try_emplace(id, loop_, fire).first->second.set_after(rule.at);
+  const auto is_it = [&](const fabric::FaultRule& other) { return &other == &rule; };
+  if (rule.host == fabric::kNoHost) {
+    awaiting_host_[id] = due;
+  } else if (faults_.decide(is_it)) {
+    outages_.start({id, rule.host}, due);
+  }
 }
 
 void FaultKeeper::spread(const fabric::FaultRule& rule) {

@@ -18,7 +18,7 @@ class FaultKeeper {
 
   /// A view notes what looks at its QP as it is fetched. This has some of them fetched again.
   void refetch(os::FunctionRef<bool(const nic::QpContext&)> is_concerned);
-  /// Rules may have name a host before it is there.
+  /// Rules may name a host before it is there. It gets what is left of their outages.
   void note_new_host();
   /// For a process that has just attached, and has its identity.
   void admit(fabric::Process& process);
@@ -34,6 +34,7 @@ class FaultKeeper {
   void remove(fabric::FaultTable::Slot& slot);
   void end_deserted_sessions();
   void start_timer(fabric::RuleId id);
+  void fire(fabric::RuleId id, os::Time due);
   void spread(const fabric::FaultRule& rule);
   void clear_stale_qps();
 
@@ -45,6 +46,8 @@ class FaultKeeper {
   std::map<fabric::SessionId, Session> sessions_;
   EventLoop::Timer session_timer_;
   std::map<fabric::RuleId, EventLoop::Timer> outage_timers_;
+  /// When each outage began whose host has not come yet.
+  std::map<fabric::RuleId, os::Time> awaiting_host_;
   /// QPs whose cached views do not yet know whether rules look at them.
   std::set<nic::ContextId> stale_;
   EventLoop::Timer clear_timer_;

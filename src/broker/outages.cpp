@@ -15,7 +15,7 @@ Outages::Outages(EventLoop& loop, nic::Nic& nic, SubnetKeeper& subnet, QpWatcher
       watcher_(watcher),
       stop_timer_(loop, [this] { stop_qps(); }) {}
 
-void Outages::start(const fabric::StartOutage& request) {
+void Outages::start(const fabric::StartOutage& request, os::Time from) {
   const fabric::FaultTable::Slot* slot = nic_.memory.faults.find(request.rule);
   if (slot == nullptr) return;
   const std::pair key(request.rule, request.host);
@@ -25,7 +25,7 @@ void Outages::start(const fabric::StartOutage& request) {
     update(host);
   };
   Outage& outage = outages_.try_emplace(key, slot->rule, loop_, over).first->second;
-  if (outage.rule.length != os::Duration{}) outage.timer.set_after(outage.rule.length);
+  if (outage.rule.length != os::Duration{}) outage.timer.set(from + outage.rule.length);
   for (fabric::Process& process : nic_.memory.processes.table) {
     if (process.id == fabric::ProcessId{} || process.identity.host != request.host) continue;
     if (outage.rule.kind == FaultKind::kPortDown || outage.rule.applies_to(process.identity)) {
@@ -51,12 +51,9 @@ bool Outages::affects(fabric::HostId host, os::FunctionRef<bool(const FaultRule&
 }
 
 void Outages::update(fabric::HostId host) {
-  const fabric::PortId port = nic_.memory.subnet[host].port;
-  if (affects(host, [](const FaultRule& rule) { return rule.kind == FaultKind::kPortDown; })) {
-    if (subnet_.set_link(port, false)) unplugged_.insert(host);
-  } else if (unplugged_.erase(host) != 0) {
-    subnet_.set_link(port, true);
-  }
+  const bool down =
+      affects(host, [](const FaultRule& rule) { return rule.kind == FaultKind::kPortDown; });
+  subnet_.set_link(nic_.memory.subnet[host].port, !down, host);
   for (fabric::Process& process : nic_.memory.processes.table) {
     if (process.id != fabric::ProcessId{} && process.id != nic_.self) admit(process);
   }

@@ -11,7 +11,7 @@ class Outages {
   Outages(EventLoop& loop, nic::Nic& nic, SubnetKeeper& subnet, QpWatcher& watcher);
 
   /// For a rule that has fired. It lasts for the rule's length, or until end().
-  void start(const fabric::StartOutage& request);
+  void start(const fabric::StartOutage& request, os::Time from = os::Clock::now());
   void end(fabric::RuleId rule);
   /// Brings a process's device into line with the outages.
   void admit(fabric::Process& process);
@@ -36,8 +36,6 @@ class Outages {
   SubnetKeeper& subnet_;
   QpWatcher& watcher_;
   std::map<std::pair<fabric::RuleId, fabric::HostId>, Outage> outages_;
-  /// A cable that was out already is not ours to put back.
-  std::set<fabric::HostId> unplugged_;
   std::vector<QpNumber> qps_to_stop_;
   EventLoop::Timer stop_timer_;
 };

@@ -77,11 +77,12 @@ class ManagementAgent {
     return node_.is_switch() ? (this->*serve)() : AgentStatus::kBadAttribute;
   }
 
-  void announce(PortId id, bool reregister = false) {
+  void announce(PortId id, bool reregister = false, bool lids_changed = false) {
     subnet_.show_addresses(id);
     subnet_.routes_changed();
     const fabric::HostId host = subnet_[id].host;
-    if (host != fabric::kNoHost && subnet_[host].inhabited) {
+    const bool needs_sweep = lids_changed && subnet_.manager != PortId{};
+    if (needs_sweep || (host != fabric::kNoHost && subnet_[host].inhabited)) {
       visit_.ask_broker(fabric::PortChanged{host, reregister});
     }
   }
@@ -98,6 +99,7 @@ class ManagementAgent {
     Port& port = subnet_[id];
     const bool addressed = subnet_.end_port(id) == id;
     if (addressed && raw(given.lid.get()) > kLastUnicastLid) return false;
+    const bool lids_changed = addressed && (given.lid != port.lid() || given.lmc != port.info.lmc);
     if (addressed) {
       set_addresses(port, given);
     } else {
@@ -106,7 +108,7 @@ class ManagementAgent {
     }
     set_link_options(port.info, given);
     const bool moved = port.number == 0 || set_states(id, given);
-    announce(id, given.reregister != 0);
+    announce(id, given.reregister != 0, lids_changed);
     return moved;
   }
 

@@ -20,6 +20,7 @@ Manager::Manager(fabric::Subnet& subnet, Lid first_switch_lid, HostOfQp host_of)
 
 void Manager::sweep() {
   survey();
+  const std::vector<bool> lids_before = lids_in_use_;
   assign_lids();
   // It runs in the first switch, where no host's link can take it away from the others.
   if (!switches_.empty()) {
@@ -34,6 +35,9 @@ void Manager::sweep() {
     configure(id);
     add_targets(id, targets);
   });
+  for (uint32_t lid = 1; lid < lids_before.size(); ++lid) {
+    if (lids_before[lid] && !lids_in_use_[lid]) targets.back().push_back({Lid(lid), kNoExit});
+  }
   route(targets);
   choose_tree();
   uint32_t rows = subnet_.multicast_lids_used;
@@ -63,18 +67,34 @@ void Manager::admit(fabric::HostId host) {
   subnet_.routes_changed();
 }
 
-/// Ports keep the LIDs that a file or another manager gave them.
+bool Manager::has_lost_track() const {
+  return !std::ranges::all_of(routed_, [&](const auto& entry) { return is_as_left(entry.first); });
+}
+
+bool Manager::is_as_left(PortId id) const {
+  const auto found = routed_.find(id);
+  return found != routed_.end() &&
+         found->second == std::pair<Lid, uint8_t>(subnet_[id].lid(), +subnet_[id].info.lmc);
+}
+
+/// Ports keep the LIDs that a file or anyone else gave them, unless another port had them first.
 void Manager::assign_lids() {
   lids_in_use_.assign(kFirstMulticastLid, false);
   lowest_free_lid_ = 1;
+  std::vector<PortId> ends;
+  subnet_.for_each_end_port([&](PortId id) { ends.push_back(id); });
+  std::stable_partition(ends.begin(), ends.end(), [&](PortId id) { return is_as_left(id); });
   std::vector<PortId> wanting;
-  subnet_.for_each_end_port([&](PortId id) {
+  for (const PortId id : ends) {
     const Port& port = subnet_[id];
     const auto first = lids_in_use_.begin() + std::min(raw(port.lid()), kLastUnicastLid);
     const auto last = first + std::min<long>(port.lid_mask() + 1, lids_in_use_.end() - first);
-    if (port.lid() == Lid{} || std::find(first, last, true) != last) return wanting.push_back(id);
-    std::fill(first, last, true);
-  });
+    if (port.lid() == Lid{} || std::find(first, last, true) != last) {
+      wanting.push_back(id);
+    } else {
+      std::fill(first, last, true);
+    }
+  }
   std::stable_partition(wanting.begin(), wanting.end(),
                         [&](PortId id) { return !subnet_.node_of(id).is_switch(); });
   for (const PortId id : wanting) {
@@ -102,6 +122,7 @@ void Manager::configure(PortId id) {
   }
   port.info.manager_lid = subnet_[subnet_.manager.load()].lid();
   port.info.subnet_timeout = kSubnetTimeout;
+  routed_[id] = {port.lid(), +port.info.lmc};
   top_ = std::max(top_, port.lid(UINT8_MAX));
   subnet_.show_addresses(id);
 }

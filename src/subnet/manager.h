@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 #include <vector>
 
 #include "fabric/subnet.h"
@@ -22,6 +23,8 @@ class Manager {
   void sweep();
   /// The same after one host has been added, with less work.
   void admit(fabric::HostId host);
+  /// Whether someone else has set a port's LID or LMC since then.
+  bool has_lost_track() const;
   /// Programs a multicast LID for the QPs that are attached to it now.
   void route_multicast(uint32_t row);
 
@@ -43,6 +46,7 @@ class Manager {
   };
   using Targets = std::vector<std::vector<Target>>;
 
+  bool is_as_left(fabric::PortId id) const;
   void assign_lids();
   Lid free_lid(uint32_t from);
   void configure(fabric::PortId id);
@@ -58,6 +62,8 @@ class Manager {
   Lid first_switch_lid_;
   HostOfQp host_of_;
   std::vector<bool> lids_in_use_;
+  /// The LID and LMC that each end port was last routed with.
+  std::unordered_map<fabric::PortId, std::pair<Lid, uint8_t>> routed_;
   uint32_t lowest_free_lid_ = 1;
   Lid top_{};
   std::vector<Switch> switches_;

@@ -1,10 +1,13 @@
 """Stock programs under fault rules and the log, and the commands that take rules."""
 
+import itertools
 import re
 import signal
 
 import pytest
 
+from harness import wait_until
+from harness.subnets import subnet_up, write_file
 from harness.tcp import LOOPBACK, free_port, wait_for_listener
 from harness.wire import loopback_address
 
@@ -182,6 +185,42 @@ def test_rules_on_a_live_fabric(sandbox):
     assert fault("remove", 1).stderr == ""
     assert "'drop' never fired" in fault("remove", "--all").stderr
     assert len(fault("list").stdout.splitlines()) == 1
+
+
+def change_rules(subnet, action, *words):
+    return subnet.sandbox.verbatim("fabric", "fault", action, subnet.name, *words)
+
+
+def port_state(subnet, host):
+    return re.search(r"State: (\w+)", subnet.host(host).run("ibstat").stdout)[1]
+
+
+def test_a_host_that_comes_late_gets_what_is_left_of_its_outage(sandbox):
+    with subnet_up(sandbox) as subnet:
+        change_rules(subnet, "add", "port-down host=a", "port-down host=b at=1us",
+                     "kill-device host=c", "port-down host=d at=3600s", "port-down host=e for=1us",
+                     "port-down host=f for=300ms")
+        wait_until(lambda: port_state(subnet, "f") == "Active", "the outage is over")
+        assert [port_state(subnet, host) for host in "abde"] == ["Down"] * 2 + ["Active"] * 2
+        assert subnet.host("c").run("ibv_devinfo", check=False).status != 0
+        unfired = change_rules(subnet, "remove", 1, 2, 3, 4, 5).stderr
+        assert re.findall(r"host=(\w)", unfired) == ["d", "e"]
+        assert [port_state(subnet, host) for host in "abc"] == ["Active"] * 3
+
+
+@pytest.mark.parametrize("order", itertools.permutations(["a", "b", "user"]), ids="-".join)
+def test_a_cable_stays_out_until_all_who_pulled_it_let_go(sandbox, order):
+    file = write_file(sandbox, "pair.net", 'Ca 1 "a"\n[1] "b"[1]\nCa 1 "b"\n')
+    with subnet_up(sandbox, "--topology", file) as subnet:
+        ids = change_rules(subnet, "add", "port-down host=a", "port-down host=b").stdout.split()
+        subnet.link("down", "a")
+        for puller in order:
+            assert port_state(subnet, "b") == "Down"
+            if puller == "user":
+                subnet.link("up", "b")
+            else:
+                change_rules(subnet, "remove", ids["ab".index(puller)])
+        assert port_state(subnet, "b") == "Active"
 
 
 @pytest.mark.parametrize("rule, cause", [

@@ -163,6 +163,43 @@ def test_ibportstate_disables_a_link_and_enables_it(managed):
     assert managed.counters(leaf, 2)["LinkDownedCounter"] == 1
 
 
+def test_the_builtin_manager_follows_a_lid_that_is_set_by_hand(sandbox):
+    def name_at(lid):
+        return subnet.host("a").run("smpquery", "-t", 20, "nodedesc", lid).stdout.split(".")[-1]
+
+    def set_port(lid, port, *change):
+        subnet.host("a").run("ibportstate", lid, port, *change)
+
+    with subnet_up(sandbox) as subnet:
+        assert [subnet.lid(host) for host in "abc"] == [1, 2, 3]
+        set_port(2, 1, "lid", 4)
+        assert name_at(4) == "b vbt0\n"
+        assert "\n0x0002 " not in subnet.host("a").run("ibroute", "-n", 16385).stdout
+        assert [subnet.lid(host) for host in "bde"] == [4, 2, 5]
+        set_port(4, 1, "lid", 8, "lmc", 2)
+        assert name_at(11) == "b vbt0\n"
+        set_port(3, 1, "lid", 5)
+        assert [subnet.lid(host) for host in "ce"] == [3, 5]
+        set_port(16385, 0, "lid", 99)
+        assert name_at(99) == "switch-0\n"
+        assert "SM lid: 99\n" in subnet.host("e").run("ibstat").stdout
+
+
+@pytest.mark.parametrize("manager", ["builtin", "external"])
+def test_any_lid_of_a_port_selects_its_records(sandbox, manager):
+    file = write_file(sandbox, "lmc.net", 'Ca 1 "a"\n[1] "s"[1] # lid 4 lmc 2\n'
+                      'Ca 1 "b"\n[1] "s"[2] # lid 8 lmc 2\nSwitch 2 "s" # lid 16 lmc 0\n')
+    with subnet_up(sandbox, "--topology", file, "--sm", manager) as subnet:
+        if manager == "external":
+            start_opensm(subnet, "--lmc", 2)
+        for query, field in [("NR 9", "lid"), ("PIR 11", "EndPortLid"), ("LR 10", "FromLID"),
+                             ("LR 16/2 9", "ToLID"), ("PKTR 9", "LID")]:
+            # Only a manager's own key opens OpenSM's P_Key tables.
+            report = subnet.run("saquery", "--smkey", 1, *query.split()).stdout
+            assert fields(report, field) == ["8"], query
+        assert subnet.run("saquery", "NR", 12).stdout == ""
+
+
 def test_named_hosts_form_a_subnet_that_opensm_can_take_over_and_give_back(sandbox):
     def names():
         return sorted(fields(subnet.run("saquery", check=False).stdout, "NodeDescription"))

@@ -144,7 +144,12 @@ void SubnetKeeper::serve(const fabric::LeaveGroup& request, Member& member,
 
 void SubnetKeeper::serve(const fabric::PortChanged& request, Member& /*member*/,
                          Exchange& /*exchange*/) {
-  refresh(request.host);
+  if (manager_ && manager_->has_lost_track()) {
+    manager_->sweep();
+    refresh_all();
+  } else {
+    refresh(request.host);
+  }
   const auto host = hosts_.find(request.host);
   if (request.reregister && host != hosts_.end()) host->second.raise(IBV_EVENT_CLIENT_REREGISTER);
 }
@@ -156,15 +161,23 @@ void SubnetKeeper::serve(const fabric::LinkChanged& request, Member& /*member*/,
 
 void SubnetKeeper::serve(const fabric::SetLink& request, Member& /*member*/,
                          Exchange& /*exchange*/) {
-  set_link(subnet::cabled_port(subnet_, request.node.data(), request.port), request.up);
+  set_link(subnet::cabled_port(subnet_, request.node.data(), request.port), request.up,
+           fabric::kNoHost);
 }
 
-bool SubnetKeeper::set_link(fabric::PortId id, bool up) {
-  if (subnet_[id].cut != up) return false;
-  subnet_[id].cut = subnet_[subnet_[id].peer].cut = !up;
+void SubnetKeeper::set_link(fabric::PortId id, bool up, fabric::HostId puller) {
+  fabric::Port& port = subnet_[id];
+  std::set<fabric::HostId>& pullers = pullers_[std::min(id, port.peer)];
+  if (up) {
+    pullers.erase(puller);
+  } else {
+    pullers.insert(puller);
+  }
+  const bool cut = !pullers.empty();
+  if (port.cut == cut) return;
+  port.cut = subnet_[port.peer].cut = cut;
   subnet_.retrain(id);
   link_changed(id);
-  return true;
 }
 
 fabric::HostId SubnetKeeper::find_host(const std::string& name) {

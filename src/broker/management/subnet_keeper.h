@@ -28,8 +28,9 @@ class SubnetKeeper {
   void serve(const fabric::LinkChanged& request, Member& member, Exchange& exchange);
   void serve(const fabric::SetLink& request, Member& member, Exchange& exchange);
 
-  /// Returns false if the cable was so already.
-  bool set_link(fabric::PortId id, bool up);
+  /// Pulls a cable for a host's outage, or for the user with kNoHost, or lets go of it. It stays
+  /// out while any of them holds it.
+  void set_link(fabric::PortId id, bool up, fabric::HostId puller);
   /// kNoHost if such a host may yet appear. Throws if it cannot.
   fabric::HostId find_host(const std::string& name);
   /// The host whose files are in this folder.
@@ -61,6 +62,8 @@ class SubnetKeeper {
   bool grows_ = true;
   bool external_manager_ = false;
   std::set<fabric::HostId> other_managers_;
+  /// By the lower of a cable's two ports.
+  std::map<fabric::PortId, std::set<fabric::HostId>> pullers_;
   std::optional<subnet::Manager> manager_;
   Administrator administrator_;
   Traps traps_;
