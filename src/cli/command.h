@@ -7,6 +7,7 @@
 #include <span>
 
 #include "ib/gid.h"
+#include "os/error.h"
 
 namespace verbatim::cli {
 
@@ -35,6 +36,16 @@ std::string fault_in_name(const std::string& name);
 std::string fault_in_path(const std::string& path);
 /// The fabric of the run that this command is inside, or else "default".
 std::string default_fabric();
+
+/// Calls `read`, whose Error is then a mistake in the command line.
+template <class Read>
+auto as_usage(Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+}
 
 template <class Value>
 void add_choice(CLI::App& command, const std::string& name, std::optional<Value>& result,

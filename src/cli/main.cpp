@@ -34,15 +34,15 @@ std::string missing_command(const CLI::App& app) {
 /// Defining every command takes milliseconds, so a first word that names one gets that one alone.
 void add_commands(CommandLine& line, std::string_view first_word) {
   using Command = std::pair<std::string_view, void (*)(CommandLine&)>;
-  constexpr auto kCommands = std::to_array<Command>({{"run", add_run_command},
-                                                     {"check", add_check_command},
-                                                     {"profile", add_profile_command},
-                                                     {"sim", add_sim_command},
-                                                     {"status", add_status_command},
-                                                     {"fabric", add_fabric_command},
-                                                     {"broker", add_broker_command},
-                                                     {"analyser", add_analyser_command},
-                                                     {"recorder", add_recorder_command}});
+  constexpr auto kCommands = std::to_array<Command>({{kRunCommand, add_run_command},
+                                                     {kCheckCommand, add_check_command},
+                                                     {kProfileCommand, add_profile_command},
+                                                     {kSimCommand, add_sim_command},
+                                                     {kStatusCommand, add_status_command},
+                                                     {kFabricCommand, add_fabric_command},
+                                                     {kBrokerCommand, add_broker_command},
+                                                     {kAnalyserCommand, add_analyser_command},
+                                                     {kRecorderCommand, add_recorder_command}});
   const auto* named = std::ranges::find(kCommands, first_word, &Command::first);
   if (named != kCommands.end()) return named->second(line);
   for (const auto& [name, add] : kCommands) add(line);

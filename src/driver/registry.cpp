@@ -19,6 +19,7 @@ uint32_t limit_of(Kind kind) {
   }
 }
 
+/// Once the numbers have come round, any other object may share its subject with one of these.
 bool raises_events(Kind kind) {
   return kind == Kind::kQp || kind == Kind::kSrq || kind == Kind::kCq;
 }

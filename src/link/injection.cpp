@@ -96,12 +96,9 @@ bool fail_unsent(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::Work
   return true;
 }
 
+/// For a rule that drops a message or fails its receive.
 nic::Sabotage sabotage_for(const fabric::Firing& firing) {
   if (firing.kind == FaultKind::kDrop) return {firing.rule, Verdict::kSilent, IBV_WC_SUCCESS};
-  if (!firing.incoming) {
-    return {firing.rule, nak_for(firing.code).value_or(Verdict::kRemoteFailure),
-            firing.code == IBV_WC_REM_OP_ERR ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_SUCCESS};
-  }
   const auto status = static_cast<ibv_wc_status>(firing.code);
   if (status == IBV_WC_LOC_LEN_ERR) return {firing.rule, Verdict::kInvalidRequest, status};
   if (status == IBV_WC_LOC_ACCESS_ERR) return {firing.rule, Verdict::kAccessDenied, status};
@@ -117,10 +114,14 @@ bool carry_out(nic::Pipeline& pipeline, const nic::QpView& qp, const nic::WorkRe
   } else if (firing.kind == FaultKind::kDelay) {
     if (!firing.incoming) return delay_completion(pipeline, qp, request, sges);
     if (os::Clock::now() < injection.due) return false;
-  } else if (firing.kind == FaultKind::kComplete && !firing.incoming && !nak_for(firing.code)) {
-    return fail_unsent(pipeline, qp, request, firing);
-  } else {
+  } else if (firing.kind == FaultKind::kDrop || firing.incoming) {
     pipeline.notes.sabotage = sabotage_for(firing);
+  } else if (const std::optional<Verdict> nak = nak_for(firing.code)) {
+    const bool fails_receive = nak == Verdict::kRemoteFailure;
+    pipeline.notes.sabotage = {firing.rule, *nak,
+                               fails_receive ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_SUCCESS};
+  } else {
+    return fail_unsent(pipeline, qp, request, firing);
   }
   return nic::conclude(pipeline, qp, request, execute(pipeline, qp, request, sges));
 }

@@ -94,7 +94,6 @@ bool MadRegistry::sort(const subnet::Arrival& arrival, fabric::ProcessId /*sende
 }
 
 void MadRegistry::answer_unsupported(const subnet::Arrival& request) {
-  constexpr uint16_t kUnsupportedMethodOrAttribute = 0x000c;
   MadPacket answer = request.packet;
   MadHeader& header = answer.mad.header;
   if (mad::is_rmpp(answer.mad)) {
@@ -103,7 +102,7 @@ void MadRegistry::answer_unsupported(const subnet::Arrival& request) {
     answer.mad.write(std::array<std::byte, sizeof(mad::RmppHeader)>{});
   }
   header.method = MadMethod::kGetResponse;
-  header.status = kUnsupportedMethodOrAttribute |
+  header.status = raw(AgentStatus::kBadAttribute) |
                   (header.mad_class == MadClass::kDirectedSubnet ? Smp::kReturning : 0);
   exchange_.send(request.host, answer);
 }

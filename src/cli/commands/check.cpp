@@ -98,7 +98,8 @@ class Checker final : public Watcher {
 void add_check_command(CommandLine& line) {
   const auto options = std::make_shared<CheckOptions>();
   CLI::App& command = *line.app.add_subcommand(
-      "check", "Report what a command relies on and is not promised: check [OPTIONS] -- CMD...");
+      kCheckCommand,
+      "Report what a command relies on and is not promised: check [OPTIONS] -- CMD...");
   add_choice(command, "--format", options->format,
              {{"text", Format::kText}, {"json", Format::kJson}, {"sarif", Format::kSarif}},
              "Of the report; the default is text");
@@ -113,12 +114,7 @@ void add_check_command(CommandLine& line) {
   command.callback([&line, &command, options] {
     char** words = find_command(line, command);
     options->run.session.finish_parsing();
-    std::shared_ptr<Checker> checker;
-    try {
-      checker = std::make_shared<Checker>(*options);
-    } catch (const Error& error) {
-      throw CLI::ValidationError(error.what());
-    }
+    const auto checker = as_usage([&] { return std::make_shared<Checker>(*options); });
     line.action = [options, words, checker] { return run(options->run, words, checker.get()); };
   });
 }

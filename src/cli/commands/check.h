@@ -4,6 +4,8 @@
 
 namespace verbatim::cli {
 
+inline constexpr const char* kCheckCommand = "check";
+
 /// `verbatim check`: `run` on the least forgiving NIC, with a report of what the command relies on.
 void add_check_command(CommandLine& line);
 

@@ -91,7 +91,7 @@ void add_up(CommandLine& line, CLI::App& parent, const std::shared_ptr<FabricOpt
 
 void add_fabric_command(CommandLine& line) {
   const auto options = std::make_shared<FabricOptions>();
-  CLI::App& command = *line.app.add_subcommand("fabric", "Start, end or change a fabric");
+  CLI::App& command = *line.app.add_subcommand(kFabricCommand, "Start, end or change a fabric");
   command.require_subcommand(1);
   add_up(line, command, options);
   add_fault_commands(line, command);

@@ -4,6 +4,8 @@
 
 namespace verbatim::cli {
 
+inline constexpr const char* kFabricCommand = "fabric";
+
 /// `verbatim fabric`: starts, ends and changes fabrics.
 void add_fabric_command(CommandLine& line);
 

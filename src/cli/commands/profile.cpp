@@ -115,7 +115,7 @@ void refuse_recording_options(const CLI::App& command) {
 void add_profile_command(CommandLine& line) {
   const auto options = std::make_shared<ProfileOptions>();
   CLI::App& command = *line.app.add_subcommand(
-      "profile", "Model what a command would do to a hardware NIC: profile -o DIR -- CMD...");
+      kProfileCommand, "Model what a command would do to a hardware NIC: profile -o DIR -- CMD...");
   add_profile_options(command, *options);
   command.callback([&line, &command, options] {
     const bool replays = !options->saved_trace.empty();
@@ -126,12 +126,7 @@ void add_profile_command(CommandLine& line) {
       if (replays) throw CLI::ValidationError("give a command or --replay, but not both");
     }
     options->run.session.finish_parsing();
-    std::shared_ptr<Profiling> profiling;
-    try {
-      profiling = std::make_shared<Profiling>(*options);
-    } catch (const Error& error) {
-      throw CLI::ValidationError(error.what());
-    }
+    const auto profiling = as_usage([&] { return std::make_shared<Profiling>(*options); });
     line.action = [options, words, profiling] {
       if (words != nullptr) return run(options->run, words, profiling.get());
       profiling->report(stdout);

@@ -127,8 +127,8 @@ int run(const RunOptions& options, char** command, Watcher* watcher) {
 
 void add_run_command(CommandLine& line) {
   const auto options = std::make_shared<RunOptions>();
-  CLI::App& command =
-      *line.app.add_subcommand("run", "Run a command with an RDMA device: run [OPTIONS] -- CMD...");
+  CLI::App& command = *line.app.add_subcommand(
+      kRunCommand, "Run a command with an RDMA device: run [OPTIONS] -- CMD...");
   add_run_options(command, *options);
   command.callback([&line, &command, options] {
     char** words = find_command(line, command);

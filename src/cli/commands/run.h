@@ -38,6 +38,8 @@ char** find_command(const CommandLine& line, const CLI::App& command);
 /// `command` ends in a null pointer. Returns an exit status, unless it has become the command.
 int run(const RunOptions& options, char** command, Watcher* watcher = nullptr);
 
+inline constexpr const char* kRunCommand = "run";
+
 /// `verbatim run`: joins a fabric and becomes the command, so signals, streams and the exit status
 /// need no passing on. It stays as the parent only for an option that has something to report,
 /// or as PID 1.

@@ -24,16 +24,14 @@ struct SimOptions {
 model::Sweep plan_sweep(const SimOptions& options) {
   std::vector<model::Setting> fixed = options.settings;
   std::vector<model::Setting> axes;
-  try {
+  return as_usage([&] {
     std::ranges::transform(options.sets, std::back_inserter(fixed), model::Setting::parse);
     std::ranges::transform(options.sweeps, std::back_inserter(axes), model::Setting::parse);
     model::Sweep sweep(options.nic, fixed, axes);
     require(options.chart.empty() || sweep.points()[0].position,
             "--chart needs a first --sweep whose values are numbers");
     return sweep;
-  } catch (const Error& error) {
-    throw CLI::ValidationError(error.what());
-  }
+  });
 }
 
 void show_progress(size_t done, size_t all) {
@@ -93,7 +91,7 @@ void add_workload_options(CLI::App& command, SimOptions& options) {
 void add_sim_command(CommandLine& line) {
   const auto options = std::make_shared<SimOptions>();
   CLI::App& command =
-      *line.app.add_subcommand("sim", "Model a hardware NIC's rate on a described workload");
+      *line.app.add_subcommand(kSimCommand, "Model a hardware NIC's rate on a described workload");
   add_nic_option(command, options->nic);
   add_workload_options(command, *options);
   add_setting(command, *options, "cache", "Misses are blocking, non-blocking or gccache")

@@ -106,7 +106,7 @@ std::string fault_in_interval(const std::string& text) {
 void add_status_command(CommandLine& line) {
   const auto options = std::make_shared<StatusOptions>();
   CLI::App& command = *line.app.add_subcommand(
-      "status", "Show a fabric's hosts, processes, QPs, regions and counters");
+      kStatusCommand, "Show a fabric's hosts, processes, QPs, regions and counters");
   command.add_option("--fabric", options->fabric, "The fabric, which is not started")
       ->check(fault_in_name)
       ->type_name("NAME")

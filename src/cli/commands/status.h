@@ -4,6 +4,8 @@
 
 namespace verbatim::cli {
 
+inline constexpr const char* kStatusCommand = "status";
+
 /// `verbatim status`: shows what is on a running fabric.
 void add_status_command(CommandLine& line);
 

@@ -7,8 +7,6 @@
 namespace verbatim::cli {
 namespace {
 
-constexpr const char* kAnalyserCommand = "analyser";
-
 /// The analyser sends findings, and last this, which is too short to be one, if it saw all.
 const ServiceMessage kComplete{1};
 

@@ -7,6 +7,7 @@
 /// A fabric's checks share one analyser.
 namespace verbatim::cli {
 
+inline constexpr const char* kAnalyserCommand = "analyser";
 void add_analyser_command(CommandLine& line);
 
 /// One check's connection to the analyser.

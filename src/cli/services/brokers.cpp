@@ -17,7 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kBrokerCommand = "broker";
 constexpr const char* kRuntimeVariable = "VERBATIM_RUNTIME_DIR";
 
 void make_private_folder(const std::string& path) {

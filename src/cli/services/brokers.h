@@ -9,6 +9,7 @@
 /// How the commands find a fabric and its broker.
 namespace verbatim::cli {
 
+inline constexpr const char* kBrokerCommand = "broker";
 void add_broker_command(CommandLine& line);
 
 /// Creates this user's runtime folder if need be, and refuses one that others could tamper with.

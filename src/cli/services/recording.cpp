@@ -15,8 +15,6 @@
 namespace verbatim::cli {
 namespace {
 
-constexpr const char* kRecorderCommand = "recorder";
-
 /// The recorder ends a run with each stack in turn, and then why the trace failed, or no reason.
 enum Topic : uint8_t { kStack, kOutcome };
 

@@ -6,6 +6,7 @@
 /// A fabric's profiles share one recorder, which writes the events of each one's trace.
 namespace verbatim::cli {
 
+inline constexpr const char* kRecorderCommand = "recorder";
 void add_recorder_command(CommandLine& line);
 
 /// One trace, while its command runs.

@@ -22,16 +22,14 @@ void RuleSources::add_file_and_seed_options(CLI::App& command, const std::string
 
 std::vector<fabric::FaultRule> RuleSources::read() const {
   std::vector<fabric::FaultRule> all;
-  try {
+  as_usage([&] {
     for (const std::string& path : files) {
       std::ranges::copy(rules::read_file(path, seed), std::back_inserter(all));
     }
     for (const std::string& text : texts) {
       all.push_back(rules::parse_rule(text, seed.value_or(rules::kDefaultSeed)));
     }
-  } catch (const Error& error) {
-    throw CLI::ValidationError(error.what());
-  }
+  });
   return all;
 }
 
