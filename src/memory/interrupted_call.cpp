@@ -224,12 +224,20 @@ bool prepare_to_move_the_rest(Registers& registers) {
   }
 }
 
+/// A thread that has not run since its last stop may be set to repeat its call already. The call's
+/// number then stands where a result would. Under FRED, rcx would not tell.
+bool is_about_to_repeat(const Registers& registers) {
+  const auto* next = reinterpret_cast<const uint8_t*>(registers.rip);
+  return registers.rax == registers.orig_rax && next[0] == 0x0f && next[1] == 0x05;
+}
+
 }  // namespace
 
 bool hide_interruption(user_regs_struct& registers, int64_t now_ns) {
   const auto result = static_cast<long>(registers.rax);
   const bool again = result == -EINTR ? prepare_to_wait_again(registers, now_ns)
-                                      : result > 0 && prepare_to_move_the_rest(registers);
+                                      : result > 0 && !is_about_to_repeat(registers) &&
+                                            prepare_to_move_the_rest(registers);
   if (again) registers.rax = kRestart;
   return again;
 }
