@@ -4,6 +4,25 @@
 #include <sys/resource.h>
 
 namespace verbatim::os {
+namespace {
+
+bool is_filled(int fd, uint64_t offset) {
+  return sys(SYS_lseek, fd, offset, SEEK_DATA) == static_cast<long>(offset);
+}
+
+/// SEEK_HOLE walks to the next hole however far that is, so it serves only where one is near.
+Range filled_start_of(int fd, Range offsets) {
+  constexpr uint64_t kPagesWalkedPerCall = 16;
+  uint64_t end = align_down(offsets.begin, kPageBytes) + kPageBytes;
+  if (end < offsets.end && !is_filled(fd, offsets.end + kPagesWalkedPerCall * offsets.size())) {
+    end = sys(SYS_lseek, fd, offsets.begin, SEEK_HOLE);
+  } else {
+    while (end < offsets.end && is_filled(fd, end)) end += kPageBytes;
+  }
+  return offsets & Range{offsets.begin, end};
+}
+
+}  // namespace
 
 Mapping Mapping::zeros(size_t bytes) { return {-1, MAP_PRIVATE | MAP_ANONYMOUS, {0, bytes}}; }
 
@@ -47,8 +66,7 @@ bool for_each_filled(int fd, Range offsets, FunctionRef<bool(Range)> visit) {
   while (!offsets.empty()) {
     const long begin = sys(SYS_lseek, fd, offsets.begin, SEEK_DATA);
     if (begin < 0 || !offsets.contains(begin)) return begin >= 0 || begin == -ENXIO;
-    const uint64_t end = sys(SYS_lseek, fd, begin, SEEK_HOLE);
-    const Range filled = offsets & Range{static_cast<uint64_t>(begin), end};
+    const Range filled = filled_start_of(fd, {static_cast<uint64_t>(begin), offsets.end});
     if (!visit(filled)) return false;
     offsets.begin = filled.end;
   }
