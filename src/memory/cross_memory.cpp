@@ -33,22 +33,23 @@ bool is_traced_by_us(pid_t target) {
 }  // namespace
 
 CrossMemoryLock CrossMemoryLock::for_access(pid_t target) {
-  CrossMemoryLock lock(proc_path(target, "maps").data(), LOCK_SH, os::Clock::now());
   // A tracer such as strace may have stopped the very move that it would be waiting for.
-  if (lock || is_traced_by_us(target)) return lock;
-  return {proc_path(target, "maps").data(), LOCK_SH, os::kNever};
+  return {proc_path(target, "maps").data(), LOCK_SH, [&] { return is_traced_by_us(target); }};
 }
 
 CrossMemoryLock CrossMemoryLock::for_move(os::Time deadline) {
-  return {"/proc/self/maps", LOCK_EX, deadline};
+  return {"/proc/self/maps", LOCK_EX, [&] { return os::Clock::now() >= deadline; }};
 }
 
-CrossMemoryLock::CrossMemoryLock(const char* path, int mode, os::Time deadline)
+CrossMemoryLock::CrossMemoryLock(const char* path, int mode, os::FunctionRef<bool()> gives_up)
     : file_(os::open_raw(path, O_RDONLY)) {
-  const auto take = [&](int how) { return os::sys_retry(SYS_flock, file_.get(), how) == 0; };
-  if (!file_) return;
-  held_ = deadline == os::kNever ? take(mode)
-                                 : os::wait_until(deadline, [&] { return take(mode | LOCK_NB); });
+  for (os::Backoff backoff;; backoff.wait()) {
+    signals_blocked_.emplace();
+    const long result = os::sys(SYS_flock, file_.get(), mode | LOCK_NB);
+    held_ = result == 0;
+    if (result != -EWOULDBLOCK || gives_up()) return;
+    signals_blocked_.reset();
+  }
 }
 
 // Closing is not enough: another thread may have forked.

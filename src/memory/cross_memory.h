@@ -2,8 +2,12 @@
 
 #include <sys/types.h>
 
+#include <optional>
+
 #include "os/clock.h"
 #include "os/fd.h"
+#include "os/function_ref.h"
+#include "os/signals.h"
 
 namespace verbatim::memory {
 
@@ -11,7 +15,8 @@ namespace verbatim::memory {
 ///
 /// Those calls copy with no lock held, so a move could leave their bytes behind in the old pages.
 /// The lock is a flock() on a file in the target's /proc folder: it needs no fabric, only those who
-/// may reach the target can take it, and it ends with its holder.
+/// may reach the target can take it, and it ends with its holder. The holder takes no signal,
+/// whose handler might wait for the same lock, but a thread that is still waiting does.
 class CrossMemoryLock {
  public:
   /// Waits for any move in `target` to end, and holds off the next. Its tracer never waits.
@@ -19,15 +24,15 @@ class CrossMemoryLock {
   /// Waits until nobody is reaching into this process, but not past `deadline`.
   static CrossMemoryLock for_move(os::Time deadline);
 
-  CrossMemoryLock(CrossMemoryLock&& other) noexcept
-      : file_(std::move(other.file_)), held_(std::exchange(other.held_, false)) {}
+  CrossMemoryLock(const CrossMemoryLock&) = delete;
   ~CrossMemoryLock();
 
   explicit operator bool() const { return held_; }
 
  private:
-  CrossMemoryLock(const char* path, int mode, os::Time deadline);
+  CrossMemoryLock(const char* path, int mode, os::FunctionRef<bool()> gives_up);
 
+  std::optional<os::SignalsBlocked> signals_blocked_;
   os::Fd file_;
   bool held_ = false;
 };
