@@ -10,6 +10,11 @@ namespace {
 /// How often it looks around when nothing could wake it.
 constexpr int kCheckMs = 50;
 
+bool is_set(const std::atomic<bool>& flag) {
+  const std::lock_guard no_pages_move(memory::SharedPages::lock());
+  return flag;
+}
+
 }  // namespace
 
 Agent::Agent(Driver& driver) : driver_(driver), tasks_(driver.broker(), fabric::Handle::kAgent) {
@@ -26,6 +31,8 @@ Agent::Agent(Driver& driver) : driver_(driver), tasks_(driver.broker(), fabric::
 }
 
 Agent::~Agent() {
+  // As a thread ends, libc frees what it had.
+  driver_.pages().spare(0);
   stopping_ = true;
   wake();
   driver_.broker().hang_up_reading();
@@ -77,25 +84,29 @@ void Agent::run() {
   held_.futex_offset =
       reinterpret_cast<intptr_t>(&liveness) - reinterpret_cast<intptr_t>(&liveness_entry_);
   if (os::sys(SYS_set_robust_list, &held_, sizeof held_) == 0) liveness = tid;
-  tid_ = tid;
-  os::futex_wake(tid_);
-
+  Driver& driver = driver_;
+  memory::SharedPages& pages = driver.pages();
   std::array<pollfd, 4> waits{
       {{tasks_.fd(), POLLIN, 0}, {driver_.broker().fd(), POLLRDHUP, 0}, {-1}, {-1}}};
   auto& [tasks, broker, first_trigger, second_trigger] = waits;
+  // From here on, moves spare this thread.
+  tid_ = tid;
+  os::futex_wake(tid_);
+
   // A main thread that has left stays in the count.
-  while (!outlives_main_ || memory::ThreadFreezer::count_program_threads() > 1) {
-    os::sys(SYS_poll, waits.data(), waits.size(), outlives_main_ || tasks.fd < 0 ? kCheckMs : -1);
-    if (stopping_) return;
+  while (!is_set(outlives_main_) || memory::ThreadFreezer::count_program_threads() > 1) {
+    os::sys(SYS_poll, waits.data(), waits.size(),
+            is_set(outlives_main_) || tasks.fd < 0 ? kCheckMs : -1);
+    if (is_set(stopping_)) return;
     if (broker.revents != 0) {
       // The broker has died, or the program has closed our descriptors and may reuse their numbers.
-      if ((broker.revents & POLLNVAL) == 0) driver_.announce(IBV_EVENT_DEVICE_FATAL);
+      if ((broker.revents & POLLNVAL) == 0) driver.announce(IBV_EVENT_DEVICE_FATAL);
       for (pollfd& wait : waits) wait.fd = -1;
       continue;
     }
     fabric::Event task{};
     if (tasks.revents == POLLIN && os::sys(SYS_read, tasks.fd, &task, sizeof task) > 0) {
-      serve(task);
+      serve(driver, pages, task);
     } else if (tasks.revents != 0) {
       tasks.fd = -1;
     }
@@ -106,15 +117,16 @@ void Agent::run() {
   }
 }
 
-void Agent::serve(fabric::Event task) {
+void Agent::serve(Driver& driver, memory::SharedPages& pages, fabric::Event task) {
   try {
     if (task.type == raw(nic::AgentTask::kRunAtomic)) {
       run_atomic(QpNumber{task.subject});
     } else if (task.type == raw(nic::AgentTask::kPortEvent)) {
-      driver_.announce(ibv_event_type(task.subject));
+      driver.announce(ibv_event_type(task.subject));
     } else if (task.type == raw(nic::AgentTask::kShareRegion) &&
-               !driver_.pages().share(nic::ContextId{task.subject})) {
-      driver_.defer_sharing();
+               !pages.share(nic::ContextId{task.subject})) {
+      const std::lock_guard no_pages_move(memory::SharedPages::lock());
+      driver.defer_sharing();
     }
   } catch (const std::exception&) {
     // Only a move can throw, and the region then stays on its slower route.
@@ -122,7 +134,7 @@ void Agent::serve(fabric::Event task) {
 }
 
 void Agent::run_atomic(QpNumber number) {
-  for (os::Backoff backoff; !stopping_; backoff.wait()) {
+  for (os::Backoff backoff; !is_set(stopping_); backoff.wait()) {
     const std::lock_guard no_pages_move(memory::SharedPages::lock());
     nic::Reader* reader = driver_.reader();
     if (reader == nullptr) continue;

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "driver/event_pipe.h"
+#include "memory/shared_pages.h"
 #include "nic/nic.h"
 
 namespace verbatim::driver {
@@ -13,6 +14,9 @@ class Driver;
 /// The one thread that we add to a program. It sleeps, except to do what only something inside
 /// this process can: move a busy region's pages, run an atomic on pages that cannot move, or take a
 /// MAD. Its death is the process's, as peers see it.
+///
+/// Moves do not stop it, and it and its driver lie in the heap, which may be moving. So outside
+/// SharedPages::lock() it uses only its stack.
 class Agent {
  public:
   /// Work that a higher layer has for the agent. It runs while no pages move.
@@ -38,7 +42,7 @@ class Agent {
  private:
   void run();
   void run_chore(std::span<pollfd, 2> triggers);
-  void serve(fabric::Event task);
+  void serve(Driver& driver, memory::SharedPages& pages, fabric::Event task);
   void run_atomic(QpNumber number);
   void wake() { tasks_.post({raw(nic::AgentTask::kLookAround), 0}); }
 
