@@ -103,5 +103,6 @@ set_source_files_properties(fabric/protocol.cpp PROPERTIES
   COMPILE_DEFINITIONS VERBATIM_BUILD_ID=0x${build_id})
 
 # The tracer shares another thread's thread-local storage, so the compiler must add no calls to it.
-set_source_files_properties(memory/thread_freezer.cpp memory/interrupted_call.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-builtin;-fno-stack-protector;-fno-sanitize=all")
+set_source_files_properties(
+  memory/fork_escort.cpp memory/interrupted_call.cpp memory/thread_freezer.cpp memory/tracer.cpp
+  PROPERTIES COMPILE_OPTIONS "-fno-builtin;-fno-stack-protector;-fno-sanitize=all")

@@ -23,14 +23,14 @@ Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes,
       endpoints_(os::Mapping::zeros(sizeof(void*) * nic::kQpContexts)),
       broker_(os::connect_to(placement.fabric.socket())),
       attachment_(attach(placement.host)),
-      file_(offer(Handle::kFile, os::create_memory_file("verbatim", fabric::kMemoryFileBytes))),
+      file_(memory::SharedPages::memory_file()),
       own_memory_(offer(Handle::kMemory, os::open_file("/proc/self/mem", O_RDWR))),
       own_maps_(offer(Handle::kMaps, os::open_file("/proc/self/maps", O_RDONLY))),
       nic_(memory(), self(), *this),
       heap_(nic_.peers, self(), file_.get()),
       qp_contexts_(ContextPool::for_qps(memory(), self())),
       memory_contexts_(ContextPool::for_keys(memory(), self())),
-      pages_(memory(), file_.get(), own_maps_.get(), routes) {
+      pages_(memory::SharedPages::open(memory(), file_.get(), own_maps_.get(), routes)) {
   require(memory().coherence.readers_fence || os::accept_global_barriers(),
           "this process may not call membarrier(), which its fabric relies on", EPERM);
   trace::attach(placement.fabric);
@@ -40,6 +40,8 @@ Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes,
                        host().atomics == fabric::AtomicLevel::kGlobal});
   if (fork_protected) trace::emit(trace::ForkProtected{});
   agent_.emplace(*this);
+  // Last, since only the destructor withdraws it, and it may hold the program's pages already.
+  broker_.ask(fabric::Offer{Handle::kFile}, file_.get());
 }
 
 Driver::~Driver() {
@@ -100,7 +102,7 @@ void Driver::thread_left() {
   if (reads_wire) wire_.poll(reader);
   if ((chores & kSharing) == 0 || (chores_.fetch_and(~kSharing) & kSharing) == 0) return;
   try {
-    pages_.share_deferred();
+    pages_->share_deferred();
   } catch (const std::exception&) {
     // The regions stay on their slower route.
   }

@@ -51,7 +51,7 @@ class Driver : nic::BrokerPort {
   QueueHeap& heap() { return heap_; }
   ContextPool& qp_contexts() { return qp_contexts_; }
   ContextPool& memory_contexts() { return memory_contexts_; }
-  memory::SharedPages& pages() { return pages_; }
+  memory::SharedPages& pages() { return *pages_; }
   os::MemoryMap maps() const { return os::MemoryMap(own_maps_.get()); }
   ParkedQps& parked() { return parked_; }
   WireStation& wire() { return wire_; }
@@ -135,7 +135,7 @@ class Driver : nic::BrokerPort {
   QueueHeap heap_;
   ContextPool qp_contexts_;
   ContextPool memory_contexts_;
-  memory::SharedPages pages_;
+  memory::SharedPages::Owner pages_;
   WindowList windows_;
   WireStation wire_{*this};
   std::shared_mutex placement_;

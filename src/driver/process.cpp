@@ -31,6 +31,9 @@ memory::RouteChoice route_choice() {
                                                                     : memory::RouteChoice::kAuto;
 }
 
+constinit std::atomic<bool> following_forks{false};
+constinit std::atomic<bool> uses_driver{false};
+
 void on_thread_exit(void* /*unused*/);
 
 /// Never destroyed: a program's threads may be inside verbs while it exits.
@@ -82,11 +85,31 @@ void on_process_exit() {
 
 }  // namespace
 
+void follow_forks() {
+  if (following_forks.exchange(true)) return;
+  // This allocates, which is when an allocator that has not started yet registers its handlers.
+  // Nor may a fork in a signal handler be the first to need it.
+  Registry::instance();
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::optional<ForkLocks> held;
+  pthread_atfork(
+      [] {
+        // Each page that they touch costs a fault on both sides, which a shell would notice.
+        if (uses_driver) held = before_fork(os::kNever);
+      },
+      [] {
+        if (held) after_fork(*held, false);
+      },
+      [] {
+        if (held) after_fork(*held, true);
+      });
+}
+
+bool follows_forks() { return following_forks; }
+
 void start_process() {
   // Later, with more threads, this would take milliseconds.
   if (placement() != nullptr) os::accept_global_barriers();
-  // A fork in a signal handler must not be the first to need this.
-  Registry::instance();
+  follow_forks();
   notice_thread_exit();
   if (is_hostile()) std::atexit(on_process_exit);
 }
@@ -114,13 +137,9 @@ std::shared_ptr<Driver> current_driver() {
 std::shared_ptr<Driver> acquire_driver() {
   ProcessState& process = ProcessState::instance();
   require(process.placement.has_value(), "this program was not started by verbatim run", ENODEV);
-  // Registered late, so that our handler runs before an allocator's takes its locks.
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local ForkLocks held{};
-  static const int following =
-      pthread_atfork([] { held = before_fork(os::kNever); }, [] { after_fork(held, false); },
-                     [] { after_fork(held, true); });
-  require(following == 0, "no memory for fork handlers", ENOMEM);
-
+  // Another library's constructor may come before ours.
+  follow_forks();
+  uses_driver = true;
   const std::lock_guard lock(process.mutex);
   std::shared_ptr<Driver> driver = process.driver.lock();
   if (!driver) {
@@ -133,9 +152,12 @@ std::shared_ptr<Driver> acquire_driver() {
 
 ForkLocks before_fork(os::Time deadline) {
   if (os::ForkMutex::this_thread_is_in_one()) deadline = os::Clock::now();
-  return {ProcessState::instance().mutex.try_lock_until(deadline),
-          memory::SharedPages::before_fork(deadline),
-          Registry::instance().mutex().try_lock_until(deadline)};
+  // Their holders allocate, and an allocator that we took for something else is locked by now.
+  const auto take = [&](os::ForkMutex& mutex) {
+    return mutex.try_lock_until(std::min(deadline, os::Clock::now() + kForkPatience));
+  };
+  return {take(ProcessState::instance().mutex), memory::SharedPages::before_fork(deadline),
+          take(Registry::instance().mutex())};
 }
 
 void after_fork(ForkLocks held, bool in_child) {

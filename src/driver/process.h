@@ -16,6 +16,12 @@ class Driver;
 /// Notes what `verbatim run` put in the environment. Call it as the library loads.
 void start_process();
 
+/// Registers the fork handlers, once. Those of the program and its libraries must come later, so
+/// that they run with none of our locks held. The allocator's must come earlier, since the holders
+/// of our locks allocate.
+void follow_forks();
+bool follows_forks();
+
 /// Where this process's adapter is, or null outside `verbatim run`.
 const fabric::Placement* placement();
 
@@ -41,6 +47,8 @@ struct ForkLocks {
   bool pages;
   bool objects;
 };
+
+inline constexpr std::chrono::seconds kForkPatience{10};
 
 /// For fork(), and for the forms of it that run no handlers by themselves. In a signal handler a
 /// lock may never come free. The fork then goes on without it, and the child must use no verbs.

@@ -15,8 +15,9 @@ class Extents {
   size_t size() const { return by_end_.size(); }
   void add(const Extent& extent) { by_end_.emplace(extent.pages.end, extent); }
 
-  void for_each(os::FunctionRef<void(const Extent&)> visit) const {
-    for (const auto& [end, extent] : by_end_) visit(extent);
+  /// Visits the extents that overlap `range`, whole.
+  void for_each_in(os::Range range, os::FunctionRef<void(const Extent&)> visit) const {
+    for (; const Extent* extent = first_in(range); range.begin = extent->pages.end) visit(*extent);
   }
 
   /// From the first moved page to the last.

@@ -55,6 +55,14 @@ bool remap(uint64_t from, uint64_t to, uint64_t bytes) {
   return sys(SYS_mremap, from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) >= 0;
 }
 
+void mark_as_moved(Range pages) {
+  // fork() moves everything back first. A child made without it must not write to its parent.
+  sys(SYS_madvise, pages.begin, pages.size(), MADV_DONTFORK);
+  // Different advice splits the area, so that realloc() cannot grow it into a neighbour's part of
+  // the file by an mremap() that we do not see. It fails, and realloc() copies instead.
+  sys(SYS_madvise, pages.begin, kPageBytes, MADV_RANDOM);
+}
+
 /// The pages are briefly unmapped, so this takes nothing by reference: it may be among them.
 bool swap_in(int file, Extent extent) {
   const Range pages = extent.pages;
@@ -67,11 +75,7 @@ bool swap_in(int file, Extent extent) {
     return false;
   }
   sys(SYS_madvise, extent.parked_at, pages.size(), MADV_DONTNEED);
-  // fork() moves everything back first. A child made without it must not write to its parent.
-  sys(SYS_madvise, pages.begin, pages.size(), MADV_DONTFORK);
-  // Different advice splits the area, so that realloc() cannot grow it into a neighbour's part of
-  // the file by an mremap() that we do not see. It fails, and realloc() copies instead.
-  sys(SYS_madvise, pages.begin, kPageBytes, MADV_RANDOM);
+  mark_as_moved(pages);
   return true;
 }
 
@@ -95,7 +99,11 @@ bool is_running_on(Range pages) {
 
 }  // namespace
 
-/// The program may have closed them.
+void PageMover::mark_again(Range pages) {
+  sys(SYS_madvise, pages.begin, pages.size(), MADV_NORMAL);
+  mark_as_moved(pages);
+}
+
 bool PageMover::has_descriptors() const {
   return os::FileId::of(file_) == file_id_ && os::FileId::of(maps_fd_) == maps_id_;
 }
@@ -143,9 +151,8 @@ std::variant<Extent, nic::Obstacle> PageMover::move_out(Range pages,
   return Obstacle::kNoMemory;
 }
 
-void PageMover::for_each_mapped(const os::MemoryMap& maps, const Extent& extent,
-                                PartVisitor visit) const {
-  for (Range rest = extent.pages; const auto area = maps.first_in(rest);) {
+void PageMover::for_each_mapped(const Extent& extent, PartVisitor visit) const {
+  for (Range rest = extent.pages; const auto area = maps_.first_in(rest);) {
     if (is_moved(*area)) visit(extent.part(area->range & rest), area->protection);
     rest.begin = area->range.end;
   }
@@ -155,7 +162,7 @@ bool PageMover::move_back(const Extent& extent, bool alone) const {
   if (!has_descriptors()) return false;
   uint64_t found = 0;
   bool left_file = true;
-  for_each_mapped(maps_, extent, [&](const Extent& part, int protection) {
+  for_each_mapped(extent, [&](const Extent& part, int protection) {
     const Range pages = part.pages;
     const bool locked = is_locked(pages);
     if (!alone || is_running_on(pages) || !copy_back(part) || !unpark(part, protection)) {
@@ -171,25 +178,19 @@ bool PageMover::move_back(const Extent& extent, bool alone) const {
   return left_file;
 }
 
-void PageMover::copy_for_child(const Extent& extent) const {
-  for_each_mapped(maps_, extent, [&](const Extent& part, int /*protection*/) {
-    copy_back(part);
-    // The child runs some of libc before it can adopt the copy.
-    sys(SYS_madvise, part.pages.begin, part.pages.size(), MADV_DOFORK);
-  });
+void PageMover::lend(const Extent& part) {
+  // Without ptrace, the child runs some of libc before it can adopt the copy.
+  sys(SYS_madvise, part.pages.begin, part.pages.size(), MADV_DOFORK);
 }
 
-void PageMover::adopt_copy(const Extent& extent) const {
-  const os::Fd own_maps(os::open_raw("/proc/self/maps", O_RDONLY));
-  for_each_mapped(os::MemoryMap(own_maps.get()), extent,
-                  [](const Extent& part, int protection) { unpark(part, protection); });
+void PageMover::adopt_copy(const Extent& part, int protection) {
+  // There is no copy if the program has kept its mapping from children.
+  if (!unpark(part, protection)) sys(SYS_munmap, part.pages.begin, part.pages.size());
 }
 
-void PageMover::drop_copy(const Extent& extent) const {
-  for_each_mapped(maps_, extent, [](const Extent& part, int /*protection*/) {
-    sys(SYS_madvise, part.pages.begin, part.pages.size(), MADV_DONTFORK);
-  });
-  sys(SYS_madvise, extent.parked_at, extent.pages.size(), MADV_DONTNEED);
+void PageMover::drop_copy(const Extent& part) {
+  sys(SYS_madvise, part.pages.begin, part.pages.size(), MADV_DONTFORK);
+  sys(SYS_madvise, part.parked_at, part.pages.size(), MADV_DONTNEED);
 }
 
 void PageMover::map_privately(Range pages, uint64_t offset, int protection) const {

@@ -34,6 +34,10 @@ class PageMover {
         maps_(maps) {}
 
   const os::MemoryMap& maps() const { return maps_; }
+  int file() const { return file_; }
+  int maps_file() const { return maps_fd_; }
+  /// The program may have closed them.
+  bool has_descriptors() const;
   os::FileId file_id() const { return file_id_; }
   bool is_moved(const os::Area& area) const {
     return area.file == file_id_ && area.shared && area.offset == area.range.begin;
@@ -50,17 +54,21 @@ class PageMover {
   /// file. Unless this thread runs `alone`, it becomes a private mapping of the file instead.
   bool move_back(const Extent& extent, bool alone) const;
 
-  // For a fork() that has to leave an extent where it is: the child gets a copy made beforehand.
-  void copy_for_child(const Extent& extent) const;
-  void adopt_copy(const Extent& extent) const;
-  void drop_copy(const Extent& extent) const;
+  /// Visits what the program has not unmapped of an extent.
+  using PartVisitor = os::FunctionRef<void(const Extent& part, int protection)>;
+  void for_each_mapped(const Extent& extent, PartVisitor visit) const;
+  /// Fills the parked mapping.
+  bool copy_back(const Extent& extent) const;
+  /// Gives moved pages back the advice that they need, after the program has given its own.
+  static void mark_again(os::Range pages);
+
+  // For a fork() that has to leave pages where they are. The child needs no descriptor.
+  static void lend(const Extent& part);
+  static void adopt_copy(const Extent& part, int protection);
+  static void drop_copy(const Extent& part);
 
  private:
-  using PartVisitor = os::FunctionRef<void(const Extent& part, int protection)>;
-  void for_each_mapped(const os::MemoryMap& maps, const Extent& extent, PartVisitor visit) const;
-  bool has_descriptors() const;
   bool copy_out(os::Range pages, bool all) const;
-  bool copy_back(const Extent& extent) const;
   void map_privately(os::Range pages, uint64_t offset, int protection) const;
   bool reclaim_strays(os::Range offsets) const;
   bool still_mapped(os::Range pages) const;

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "memory/hazards.h"
-#include "os/fork_mutex.h"
+#include "memory/process_wide.h"
 
 namespace verbatim::memory {
 namespace {
@@ -24,7 +24,6 @@ constexpr uint64_t kSmallBytes = 64U << 10;
 constexpr uint64_t kNeighbourhoodBytes = 4U << 20;
 constexpr uint64_t kBytesAtConnect = 64U << 20;
 constexpr size_t kRegionsAtConnect = 256;
-constexpr os::Duration kForkPatience = 1s;
 
 /// A region moves once its slow route has cost about what moving it will.
 uint32_t move_cost_in_microseconds(Range pages) {
@@ -51,37 +50,6 @@ bool speaks_for_a_crowd(ContextId id, Range pages, const RangeIndex<ContextId>& 
   return near == kCrowd;
 }
 
-class PageResource : public std::pmr::memory_resource {
-  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
-    return reinterpret_cast<void*>(checked(
-        os::sys(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-        "map memory"));
-  }
-  void do_deallocate(void* memory, size_t bytes, size_t /*alignment*/) override {
-    os::sys(SYS_munmap, memory, bytes);
-  }
-  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
-};
-
-/// What the hooks on madvise(), mremap() and fork() can see. It is never destroyed.
-union Global {
-  constexpr Global() : state() {}
-  ~Global() {}  // NOLINT(modernize-use-equals-default): that would be deleted in a union.
-
-  struct {
-    /// The program's allocator takes this by way of madvise(), so its holder must not allocate.
-    os::ForkMutex tables;
-    std::mutex agent;
-    SharedPages* instance = nullptr;
-    std::atomic<uint64_t> moved_begin{0};
-    std::atomic<uint64_t> moved_end{0};
-    std::atomic<int> calls_in_progress{0};
-    PageResource pages;
-  } state;
-};
-constinit Global global;
-constinit auto& process = global.state;
-
 Range pages_of(const nic::MemoryContext& context) {
   // An implicit region's length would wrap.
   constexpr uint64_t kBeyondAddresses = uint64_t{1} << 62;
@@ -96,16 +64,11 @@ Range pages_of(const nic::MemoryContext& context) {
 }  // namespace
 
 SharedPages::SharedPages(nic::HostMemory& memory, int file, int maps, RouteChoice choice)
-    : memory_(memory), mover_(file, maps), choice_(choice), pool_({0, 64U << 10}, &process.pages) {
-  const std::lock_guard guard(process.tables);
-  process.instance = this;
-}
+    : memory_(memory), mover_(file, maps), choice_(choice), pool_({0, 64U << 10}, &process.pages) {}
 
-SharedPages::~SharedPages() {
+void SharedPages::spare(pid_t agent) {
   const std::lock_guard guard(process.tables);
-  if (process.instance != this) return;
-  move_back(os::kAllAddresses, Force::kYes);
-  process.instance = nullptr;
+  agent_ = agent;
 }
 
 std::mutex& SharedPages::lock() { return process.agent; }
@@ -349,7 +312,8 @@ bool SharedPages::move_back(Range range, Force force, os::Duration patience) {
   bool moved = true;
   for (const Extent* whole = nullptr; moved && (whole = extents_.first_in(range)) != nullptr;) {
     // Cutting a piece out of an extent makes two of it.
-    const bool may_cut = extents_.size() < kMaxExtents;
+    const bool may_cut =
+        extents_.size() < kMaxExtents || (force == Force::kYes && mover_.pages_are_held());
     moved = move_extent_back(whole->part(may_cut ? whole->pages & range : whole->pages), force,
                              patience);
   }
@@ -401,44 +365,6 @@ void SharedPages::set_route(ContextId id, State state) {
 void SharedPages::publish_envelope() const {
   process.moved_begin = extents_.envelope().begin;
   process.moved_end = extents_.envelope().end;
-}
-
-long SharedPages::with_private_pages(Range range, os::FunctionRef<long()> call) {
-  // No move starts while the count is up.
-  ++process.calls_in_progress;
-  if (range.overlaps({process.moved_begin, process.moved_end})) {
-    const std::lock_guard guard(process.tables);
-    if (process.instance != nullptr) process.instance->move_back(range.rounded_out(), Force::kYes);
-  }
-  // Not under the lock: this may be another library's hook, which calls back into us.
-  const long result = call();
-  --process.calls_in_progress;
-  return result;
-}
-
-bool SharedPages::before_fork(os::Time deadline) {
-  if (!process.tables.try_lock_until(deadline)) return false;
-  SharedPages* self = process.instance;
-  // The request in the way may be a stopped peer's, or this thread's own under a signal handler.
-  if (self != nullptr && !self->move_back(os::kAllAddresses, Force::kNo, kForkPatience)) {
-    self->extents_.for_each([&](const Extent& extent) { self->mover_.copy_for_child(extent); });
-  }
-  return true;
-}
-
-void SharedPages::after_fork(bool in_child) {
-  if (const SharedPages* self = process.instance) {
-    self->extents_.for_each([&](const Extent& extent) {
-      in_child ? self->mover_.adopt_copy(extent) : self->mover_.drop_copy(extent);
-    });
-  }
-  if (in_child) {
-    process.instance = nullptr;
-    process.calls_in_progress = 0;
-    // The agent may have held it, and has not come along.
-    std::construct_at(&process.agent);
-  }
-  process.tables.unlock();
 }
 
 }  // namespace verbatim::memory

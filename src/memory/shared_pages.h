@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <unordered_map>
 
 #include "memory/extents.h"
+#include "memory/fork_escort.h"
 #include "memory/range_index.h"
 #include "memory/route_choice.h"
 #include "memory/standstill.h"
@@ -15,12 +17,22 @@ namespace verbatim::memory {
 /// and keeps each region's route true as pages move there and back. docs/memory.md has the rules.
 class SharedPages {
  public:
+  /// Pages that something else holds cannot come back even at the end. They stay in their file, and
+  /// the next owner takes both over.
+  struct Close {
+    void operator()(SharedPages* pages) const;
+  };
+  using Owner = std::unique_ptr<SharedPages, Close>;
+  /// The file to open() with.
+  static os::Fd memory_file();
+  static Owner open(nic::HostMemory& memory, int file, int maps, RouteChoice choice);
+
   SharedPages(nic::HostMemory& memory, int file, int maps, RouteChoice choice);
   SharedPages(const SharedPages&) = delete;
   ~SharedPages();
 
   /// Names the one thread that moves need not stop, because it works only under lock().
-  void spare(pid_t agent) { agent_ = agent; }
+  void spare(pid_t agent);
 
   /// Checks a new region's memory, chooses its route and publishes its context.
   void add(nic::ContextId id, nic::MemoryContext context);
@@ -38,8 +50,12 @@ class SharedPages {
 
   /// Keeps moves away while the agent works. It lives outside the heap, which may be moving.
   static std::mutex& lock();
-  /// Runs a call that needs the program's own kind of pages in `range`, such as madvise().
+  /// Runs a call that needs the program's own kind of pages in `range`, such as mremap().
   static long with_private_pages(os::Range range, os::FunctionRef<long()> call);
+  /// Runs a call that changes only how `range` is mapped, and so leaves held pages alone.
+  /// `repeat_on` does the same, without libc, to each mapping that waits for such pages.
+  static long with_own_mappings(os::Range range, os::FunctionRef<long()> call,
+                                os::FunctionRef<void(os::Range)> repeat_on);
   /// Returns false, and needs no after_fork(), if the tables are busy until the deadline.
   static bool before_fork(os::Time deadline);
   static void after_fork(bool in_child);
@@ -86,7 +102,22 @@ class SharedPages {
   Ids regions_over(os::Range pages);
   void set_route(nic::ContextId id, State state);
   void publish_envelope() const;
+  void for_each_mapped(os::Range range, PageMover::PartVisitor visit) const;
 
+  bool keep_descriptors();
+  bool is_closed() const { return static_cast<bool>(kept_file_); }
+
+  /// Pages that stay in the file through a fork.
+  struct Loan {
+    Extent part;
+    int protection;
+    bool copied;
+  };
+  void lend_to_child();
+  static void copy_loans();
+  static void adopt_loans();
+
+  /// Gone once this is closed, when no region is left to need it.
   nic::HostMemory& memory_;
   PageMover mover_;
   RouteChoice choice_;
@@ -94,6 +125,9 @@ class SharedPages {
   os::Time next_freeze_{};
   /// Whether some pages that no region needs could not come back yet.
   bool has_leftovers_ = false;
+  os::Fd kept_file_;
+  os::Fd kept_maps_;
+  std::optional<ForkEscort> escort_;
 
   /// Not malloc: the program's allocator calls madvise(), and may hold its locks when it does.
   std::pmr::unsynchronized_pool_resource pool_;
@@ -104,6 +138,7 @@ class SharedPages {
   RangeIndex<bool> retired_{&pool_};
   Ids new_{&pool_};
   Ids deferred_{&pool_};
+  std::pmr::vector<Loan> loans_{&pool_};
 };
 
 }  // namespace verbatim::memory

@@ -1,9 +1,6 @@
 #include "memory/thread_freezer.h"
 
-#include <sched.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -13,15 +10,10 @@
 #include "os/folder.h"
 #include "os/waiting.h"
 
-/// glibc's clone(), under the name that sanitizers do not intercept.
-extern "C" int __clone(int (*)(void*), void*, int, void*, ...);  // NOLINT(*-reserved-identifier)
-
 namespace verbatim::memory {
 namespace {
 
 using os::sys;
-
-constexpr std::chrono::milliseconds kCheckInterval{5};
 
 int64_t now_ns() {
   timespec now{};
@@ -46,41 +38,22 @@ bool has_exited(int task_folder, const char* name) {
 
 }  // namespace
 
-/// The tracing process. It shares the caller's thread-local storage, so it calls nothing in libc.
-struct ThreadFreezer::Tracer {
-  enum class Stage : uint32_t { kWorking, kNeedsLeave, kFrozen, kFailed, kThaw };
-
-  std::atomic<Stage> stage;
-  pid_t process;
-  pid_t caller;
+struct ThreadFreezer::Job {
+  Tracer::Link link;
   pid_t spared;
   int task_folder;
-  bool asked_leave;
   bool leader_has_exited;
   int64_t deadline;
   size_t count;
   std::array<FrozenThread, 1U << 15> threads;
-  alignas(16) std::array<char, 64U << 10> stack;
 
-  static int main(void* self) {
-    sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-    Tracer& tracer = *static_cast<Tracer*>(self);
-    if (sys(SYS_getppid) != tracer.process || !exists(tracer.process, tracer.caller)) return 0;
-    // A sandbox may kill us for trying ptrace. This limit also stops a piped core dump.
-    const rlimit no_core{1, 1};
-    sys(SYS_setrlimit, RLIMIT_CORE, &no_core);
-    tracer.report(tracer.freeze_all() ? Stage::kFrozen : Stage::kFailed);
-    for (size_t i = 0; i < tracer.count; ++i) {
-      sys(SYS_ptrace, PTRACE_DETACH, tracer.threads[i].tid, 0, tracer.threads[i].signal);
+  static void run(Tracer::Link& link, void* self) {
+    Job& job = *static_cast<Job*>(self);
+    link.report(job.freeze_all());
+    link.await_dismissal();
+    for (size_t i = 0; i < job.count; ++i) {
+      sys(SYS_ptrace, PTRACE_DETACH, job.threads[i].tid, 0, job.threads[i].signal);
     }
-    return 0;
-  }
-
-  /// Tells the caller, and waits for its answer.
-  void report(Stage news) {
-    stage = news;
-    os::futex_wake(stage);
-    while (stage == news) os::futex_wait(stage, news, std::chrono::seconds(1));
   }
 
   /// Threads can start threads until they stop, so it takes rounds.
@@ -98,29 +71,27 @@ struct ThreadFreezer::Tracer {
 
   bool all_are_frozen() const {
     const size_t listed = count_threads(task_folder, ".");
-    const bool spares = spared != caller && exists(process, spared);
+    const bool spares = spared != link.starter() && exists(link.process(), spared);
     return listed == count + 1 + (spares ? 1 : 0) + (leader_has_exited ? 1 : 0);
   }
 
   bool is_new_thread(pid_t tid) const {
     const auto same = [&](const FrozenThread& thread) { return thread.tid == tid; };
     // The last check matters where /proc belongs to another pid namespace.
-    return tid != caller && tid != spared &&
-           std::none_of(threads.begin(), threads.begin() + count, same) && exists(process, tid);
+    return tid != link.starter() && tid != spared &&
+           std::none_of(threads.begin(), threads.begin() + count, same) &&
+           exists(link.process(), tid);
   }
 
   bool interrupt(const char* name, pid_t tid) {
     if (count == threads.size()) return false;
     long result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
-    if (result < 0 && (has_exited(task_folder, name) || !exists(process, tid))) {
-      leader_has_exited |= tid == process;
+    if (result < 0 && (has_exited(task_folder, name) || !exists(link.process(), tid))) {
+      leader_has_exited |= tid == link.process();
       sys(SYS_sched_yield);
       return true;
     }
-    if (result == -EPERM && !std::exchange(asked_leave, true)) {
-      report(Stage::kNeedsLeave);
-      result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
-    }
+    if (result == -EPERM && link.ask_leave()) result = sys(SYS_ptrace, PTRACE_SEIZE, tid, 0, 0);
     if (result < 0) return false;
     threads[count++] = {tid, 0, 0, 0};
     sys(SYS_ptrace, PTRACE_INTERRUPT, tid, 0, 0);
@@ -170,45 +141,20 @@ ThreadFreezer::ThreadFreezer(pid_t spared, os::Duration patience) {
 }
 
 bool ThreadFreezer::run_tracer(pid_t spared, os::Duration patience) {
-  using Stage = Tracer::Stage;
   const os::Fd task_folder(os::open_raw("/proc/self/task", O_RDONLY | O_DIRECTORY));
   if (!task_folder) return false;
-  memory_ = os::Mapping::zeros(sizeof(Tracer));
-  tracer_ = memory_.as<Tracer>();
-  tracer_->process = static_cast<pid_t>(sys(SYS_getpid));
-  tracer_->caller = static_cast<pid_t>(sys(SYS_gettid));
-  tracer_->spared = spared;
-  tracer_->deadline = now_ns() + patience.count();
-  tracer_->task_folder = task_folder.get();
-  // With no exit signal, the program gets no SIGCHLD and its wait() calls do not see this child.
-  tracer_pid_ = __clone(&Tracer::main, tracer_->stack.end(),
-                        CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED, tracer_);
-  while (tracer_pid_ > 0) {
-    os::futex_wait(tracer_->stage, Stage::kWorking, kCheckInterval);
-    const Stage stage = tracer_->stage;
-    if (stage == Stage::kFrozen || stage == Stage::kFailed) return stage == Stage::kFrozen;
-    if (stage == Stage::kNeedsLeave) {
-      // For Yama. Asked only on need, since it replaces a setting that the program may have made.
-      sys(SYS_prctl, PR_SET_PTRACER, tracer_pid_);
-      tracer_->stage = Stage::kWorking;
-      os::futex_wake(tracer_->stage);
-    } else if (sys(SYS_wait4, tracer_pid_, nullptr, __WALL | WNOHANG, nullptr) != 0) {
-      tracer_pid_ = 0;
-    }
-  }
-  return false;
-}
-
-ThreadFreezer::~ThreadFreezer() {
-  if (tracer_pid_ <= 0) return;
-  tracer_->stage = Tracer::Stage::kThaw;
-  os::futex_wake(tracer_->stage);
-  os::sys_retry(SYS_wait4, tracer_pid_, nullptr, __WALL, nullptr);
+  memory_ = os::Mapping::zeros(sizeof(Job));
+  Job& job = *memory_.as<Job>();
+  job.spared = spared;
+  job.deadline = now_ns() + patience.count();
+  job.task_folder = task_folder.get();
+  return tracer_.start(job.link, Job::run, &job);
 }
 
 std::span<const FrozenThread> ThreadFreezer::threads() const {
-  if (tracer_ == nullptr) return {};
-  return {tracer_->threads.data(), tracer_->count};
+  const Job* job = memory_.as<Job>();
+  if (job == nullptr) return {};
+  return {job->threads.data(), job->count};
 }
 
 }  // namespace verbatim::memory

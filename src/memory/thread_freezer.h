@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "memory/tracer.h"
 #include "os/clock.h"
 #include "os/mapping.h"
 #include "os/signals.h"
@@ -19,14 +20,13 @@ struct FrozenThread {
 
 /// For as long as it lasts, no other thread of the program runs, and this one takes no signal.
 ///
-/// With no other threads that costs nothing. Otherwise a short-lived process that shares our
-/// memory stops them with ptrace. Meanwhile the caller must not allocate or take locks.
+/// With no other threads that costs nothing. Otherwise a tracer stops them.
+/// Meanwhile the caller must not allocate or take locks.
 class ThreadFreezer {
  public:
   /// `spared` is a thread of ours that the caller keeps quiet in another way, or zero.
   ThreadFreezer(pid_t spared, os::Duration patience);
   ThreadFreezer(const ThreadFreezer&) = delete;
-  ~ThreadFreezer();
 
   /// False under a debugger, in a sandbox without ptrace, or if a thread would not stop.
   explicit operator bool() const { return frozen_; }
@@ -37,14 +37,13 @@ class ThreadFreezer {
   static bool needs_tracer(pid_t spared);
 
  private:
-  struct Tracer;
+  struct Job;
 
   bool run_tracer(pid_t spared, os::Duration patience);
 
   os::SignalsBlocked signals_blocked_;
   os::Mapping memory_;
-  Tracer* tracer_ = nullptr;
-  pid_t tracer_pid_ = 0;
+  Tracer tracer_;
   bool frozen_ = false;
 };
 

@@ -9,6 +9,7 @@
 
 #include <csignal>
 
+#include "memory/interrupted_call.h"
 #include "memory/sharing.h"
 
 namespace verbatim::test {
@@ -178,6 +179,23 @@ TEST(BlockedCall, ALongWriteIsNotCutShort) {
                  [&] { take(kStreamBytes - done); }, [&] { take(200'000); }) &&
              received == sent;
     });
+  }
+}
+
+/// The kernel has wound the thread back to its call, and it is stopped again before it gets there.
+TEST(BlockedCall, ACallsNumberIsNotTakenForItsResult) {
+  const Sockets sockets;
+  const std::array<uint8_t, 4> code{0x0f, 0x05, 0x90, 0x90};  // syscall; nop; nop
+  const Pages stack(kPage);
+  for (const size_t next_instruction : {0, 2}) {
+    user_regs_struct registers{};
+    registers.rax = registers.orig_rax = SYS_sendto;
+    registers.rdi = sockets.ends[0];
+    registers.rdx = 100;
+    registers.rip = reinterpret_cast<uint64_t>(&code[next_instruction]);
+    registers.rsp = stack.address(kPage - 8);
+    memory::hide_interruption(registers, 0);
+    EXPECT_EQ(registers.rdx, next_instruction == 0 ? 100 : 100 - SYS_sendto);
   }
 }
 

@@ -129,6 +129,43 @@ TEST(CrossMemoryCopy, ThatLastsPutsOffAMove) {
   });
 }
 
+void read_own_memory() {
+  uint64_t word = 0;
+  const iovec place{&word, sizeof word};
+  if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0) abort();
+}
+
+/// Repeats `step` until `handler` has interrupted it many times.
+void interrupt_often(void (*handler)(), const std::function<void()>& step) {
+  static std::atomic<int> handled;
+  static void (*work)();
+  work = handler;
+  signal(SIGALRM, [](int /*number*/) { work(), ++handled; });
+  for (int round = 0; round < 100; ++round) {
+    ualarm(20 + round, 0);
+    while (handled == round) step();
+  }
+}
+
+TEST(CrossMemoryCopy, MayInterruptAMove) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(64 * kPage);
+    interrupt_often(read_own_memory, [&] { share(pages.data(), pages.size()); });
+    return is_intact(pages);
+  });
+}
+
+TEST(CrossMemoryCopy, MayBeInterruptedByAMove) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    static const Pages pages(100 * kPage);
+    static size_t next = 0;
+    const auto shared = share(pages.data(), pages.size());
+    interrupt_often([] { madvise(pages.data() + next++ * kPage, kPage, MADV_DONTNEED); },
+                    read_own_memory);
+    return !is_moved(pages.data());
+  });
+}
+
 TEST(WhilePagesMove, NoSignalIsLostAndNoChildIsSeen) {
   expect_harmless(Moves::kYes, [](const Share& share) {
     static std::atomic<uint64_t> taken;
@@ -142,16 +179,55 @@ TEST(WhilePagesMove, NoSignalIsLostAndNoChildIsSeen) {
   });
 }
 
+/// This takes in the library's own objects, too.
+void share_the_heap(const Share& share) {
+  const std::string heap = mapping_at(static_cast<char*>(sbrk(0)) - 1);
+  auto* begin = reinterpret_cast<char*>(std::stoull(heap, nullptr, 16));
+  share(begin, static_cast<char*>(sbrk(0)) - begin);
+}
+
+/// Moves do not stop it, and leave the pages unmapped for a moment.
+TEST(WhilePagesMove, TheLibrarysThreadKeepsOutOfTheHeap) {
+  const Peer waker = Peer::fork([](const Channel& owner) {
+    const Device device;
+    const Endpoint endpoint(device);
+    owner.connect(endpoint);
+    const auto word = owner.receive<Remote>();
+    Repeater adder([&] {
+      must(endpoint.run(Work::fetch_add(endpoint.memory.sge(0, 8), word, 1)));
+      usleep(300);
+    });
+    owner.meet();
+    adder.stop();
+    owner.meet();
+  });
+  Peer::fork([&](const Channel& /*test*/) {
+    mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+    const Device device;
+    const Endpoint endpoint(device);
+    waker.connect(endpoint);
+    // A stack never moves, so each atomic on it wakes that thread.
+    uint64_t word = 0;
+    const Owned<ibv_mr> region = own(ibv_reg_mr(device.pd, &word, sizeof word, kFullAccess));
+    waker.send(remote_in(region));
+    for (int round = 0; round < 500; ++round) {
+      share_the_heap([&](void* heap, size_t bytes) {
+        own(ibv_reg_mr(device.pd, heap, bytes, kFullAccess));
+        return nullptr;
+      });
+    }
+    waker.meet();
+    waker.meet();
+  });
+}
+
 TEST(WhilePagesMove, TheHeapStaysInUse) {
   expect_harmless(Moves::kYes, [](const Share& share) {
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_TRIM_THRESHOLD, INT32_MAX);
     Repeater allocator([] { must(pattern(1000) == pattern(1000) ? 0 : EIO); });
     for (int round = 0; round < kMoves; ++round) {
-      // This takes in the library's own objects, too.
-      const std::string heap = mapping_at(static_cast<char*>(sbrk(0)) - 1);
-      auto* begin = reinterpret_cast<char*>(std::stoull(heap, nullptr, 16));
-      share(begin, static_cast<char*>(sbrk(0)) - begin);
+      share_the_heap(share);
     }
     return true;
   });

@@ -52,6 +52,7 @@ class FixedBuffer {
     syscall(SYS_io_uring_enter, ring_, 1, 1, IORING_ENTER_GETEVENTS, nullptr, 0);
     munmap(request, kPage);
     munmap(queue, kPage);
+    for (const int end : ends) close(end);
     return *static_cast<char*>(buffer_.iov_base) == 'k';
   }
 
@@ -100,6 +101,79 @@ TEST_F(PinnedPages, StayWithTheParentOfAFork) {
     const FixedBuffer pinned(pages);
     return holds_in_child([&] { return is_intact(pages) && ++pages.word() != 0; }) &&
            is_intact(pages) && pinned.is_attached();
+  });
+}
+
+TEST_F(PinnedPages, StayAttachedUnderAdviceThatLosesNoData) {
+  using Advise = int (*)(void*, size_t, int);
+  const Advise bind = [](void* pages, size_t bytes, int /*advice*/) {
+    // A kernel without NUMA refuses.
+    syscall(SYS_mbind, pages, bytes, 0, nullptr, 0, 0);
+    return 0;
+  };
+  for (const auto& way :
+       std::initializer_list<std::pair<Advise, int>>{{madvise, MADV_DONTFORK},
+                                                     {madvise, MADV_DONTDUMP},
+                                                     {madvise, MADV_SEQUENTIAL},
+                                                     {posix_madvise, POSIX_MADV_DONTNEED},
+                                                     {bind, 0}}) {
+    expect_harmless(Moves::kYes, [&](const Share& share) {
+      const Pages pages = filled_pages(2 * kPage);
+      const Pages unregistered = filled_pages(2 * kPage);
+      auto shared = share(pages.data(), pages.size());
+      {
+        const FixedBuffer pinned(pages);
+        for (const Pages* both : {&pages, &unregistered}) {
+          must(way.first(both->data(), both->size(), way.second));
+        }
+        EXPECT_TRUE(pinned.is_attached()) << way.second;
+      }
+      shared.reset();
+      return eventually([&] {
+               share(Pages(kPage).data(), kPage);
+               return !is_moved(pages.data());
+             }) &&
+             flags_at(pages.data()) == flags_at(unregistered.data());
+    });
+  }
+}
+
+TEST_F(PinnedPages, ReachAChildOnlyAsTheProgramAdvises) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(2 * kPage);
+    const auto shared = share(pages.data(), pages.size());
+    const FixedBuffer pinned(pages);
+    must(madvise(pages.data(), pages.size(), MADV_DONTFORK));
+    EXPECT_TRUE(holds_in_child([&] { return msync(pages.data(), kPage, MS_ASYNC) != 0; }));
+    must(madvise(pages.data(), pages.size(), MADV_DOFORK));
+    EXPECT_NE(flags_at(pages.data()).find(" dc"), std::string::npos);
+    return holds_in_child([&] { return is_intact(pages); }) && pinned.is_attached();
+  });
+}
+
+TEST_F(PinnedPages, OutlastTheDevice) {
+  Peer::fork([](const Channel& /*test*/) {
+    const Pages pages = filled_pages(2 * kPage);
+    const auto use_device = [&](const std::function<void(const Pair&, const ibv_mr*)>& use) {
+      const Device device;
+      const Pair pair(device);
+      use(pair, own(ibv_reg_mr(device.pd, pages.data(), pages.size(), kFullAccess)));
+    };
+    const auto do_nothing = [](const Pair&, const ibv_mr*) {};
+    use_device(do_nothing);
+    const size_t descriptors = count_descriptors();
+    std::optional<FixedBuffer> pinned;
+    use_device([&](const Pair&, const ibv_mr*) { pinned.emplace(pages); });
+    EXPECT_TRUE(holds_in_child([&] { return is_intact(pages) && ++pages.word() != 0; }));
+    use_device([](const Pair& pair, const ibv_mr* mr) { EXPECT_TRUE(is_reachable(pair, mr)); });
+    EXPECT_TRUE(is_intact(pages));
+    EXPECT_TRUE(pinned->is_attached());
+
+    pinned.reset();
+    const Bytes last = pages.read(0, pages.size());
+    EXPECT_TRUE(eventually([&] { return use_device(do_nothing), !is_moved(pages.data()); }));
+    EXPECT_EQ(pages.read(0, pages.size()), last);
+    EXPECT_EQ(count_descriptors(), descriptors);
   });
 }
 

@@ -128,12 +128,6 @@ TEST(Mapping, KeepsItsEarlierAdvice) {
   });
 }
 
-std::string flags_at(const void* address) {
-  const std::vector<std::string> lines = lines_of("/proc/self/smaps");
-  return *std::find_if(std::find(lines.begin(), lines.end(), mapping_at(address)), lines.end(),
-                       [](const std::string& line) { return line.starts_with("VmFlags:"); });
-}
-
 TEST(Mapping, KeepsAdviceGivenWhileRegistered) {
   using Advise = int (*)(void*, size_t, int);
   for (const auto& way : std::initializer_list<std::pair<Advise, int>>{

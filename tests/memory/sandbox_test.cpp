@@ -1,10 +1,6 @@
 // Where ptrace is forbidden, other threads cannot be stopped.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include <cstring>
 
@@ -12,17 +8,6 @@
 
 namespace verbatim::test {
 namespace {
-
-void forbid_ptrace(uint32_t action = SECCOMP_RET_ERRNO | EPERM) {
-  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 1),
-                                     BPF_STMT(BPF_RET | BPF_K, action),
-                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog program{filter.size(), filter.data()};
-  must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-  must(static_cast<int>(
-      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program)));
-}
 
 TEST(WithoutPtrace, ASingleThreadStillMovesPages) {
   expect_harmless(Moves::kYes, [](const Share& share) {

@@ -2,7 +2,10 @@
 
 #include <sys/resource.h>
 
+#include <random>
+
 #include "memory/sharing.h"
+#include "os/mapping.h"
 
 namespace verbatim::test {
 namespace {
@@ -64,6 +67,30 @@ void write_to_many_regions(size_t stride) {
 TEST(AnyRoute, HoldsAHundredThousandRegionsSideBySide) { write_to_many_regions(64); }
 
 TEST(SharedRoute, HoldsAHundredThousandRegionsFarApart) { write_to_many_regions(2 * kPage); }
+
+/// The search goes one way in a long run of filled pages, and another near a hole.
+TEST(FilledPages, AreFoundExactlyInAnyPartOfAFile) {
+  constexpr size_t kPages = 256;
+  std::mt19937 random(1);
+  const os::Fd file = os::create_memory_file("sparse", kPages * kPage);
+  for (size_t page = 0; page < kPages; ++page) {
+    if (random() % 4 != 0) must(pwrite(file.get(), "x", 1, page * kPage) == 1 ? 0 : -1);
+  }
+  for (int round = 0; round < 1000; ++round) {
+    const off_t begin = random() % kPages * kPage;
+    const off_t end = begin + random() % 12 * kPage;
+    std::vector<uint64_t> expected;
+    for (off_t at = begin; at < end; at += kPage) {
+      if (lseek(file.get(), at, SEEK_DATA) == at) expected.push_back(at);
+    }
+    std::vector<uint64_t> found;
+    ASSERT_TRUE(os::for_each_filled(file.get(), os::Range(begin, end), [&](os::Range run) {
+      for (; !run.empty(); run.begin += kPage) found.push_back(run.begin);
+      return true;
+    }));
+    ASSERT_EQ(found, expected);
+  }
+}
 
 }  // namespace
 }  // namespace verbatim::test

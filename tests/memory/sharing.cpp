@@ -1,6 +1,9 @@
 #include "memory/sharing.h"
 
+#include <linux/filter.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <cstring>
@@ -28,6 +31,17 @@ std::shared_ptr<void> copy_and_remap(void* memory, size_t bytes) {
             dawdle();
             mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, shared);
           }};
+}
+
+void forbid_ptrace(uint32_t action) {
+  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, action),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+  must(static_cast<int>(
+      syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program)));
 }
 
 bool holds_in_child(const std::function<bool()>& check) {
@@ -67,6 +81,12 @@ Pages filled_pages(size_t bytes) {
   Pages pages(bytes);
   pages.write(0, pattern(bytes));
   return pages;
+}
+
+std::string flags_at(const void* address) {
+  const std::vector<std::string> lines = lines_of("/proc/self/smaps");
+  return *std::find_if(std::find(lines.begin(), lines.end(), mapping_at(address)), lines.end(),
+                       [](const std::string& line) { return line.starts_with("VmFlags:"); });
 }
 
 void replace(const Pages& pages) {

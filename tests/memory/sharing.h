@@ -1,5 +1,6 @@
 #pragma once
 
+#include <linux/seccomp.h>
 #include <sys/mman.h>
 
 #include "support/footprint.h"
@@ -30,6 +31,8 @@ inline void expect_only_naive_harms(Moves moves, const Scenario& scenario,
   expect_harmless(moves, scenario);
 }
 
+void forbid_ptrace(uint32_t action = SECCOMP_RET_ERRNO | EPERM);
+
 /// Runs `check` in a forked child, and gives its result.
 bool holds_in_child(const std::function<bool()>& check);
 
@@ -38,6 +41,9 @@ Pages filled_pages(size_t bytes);
 inline bool is_intact(const Pages& pages) {
   return pages.read(0, pages.size()) == pattern(pages.size());
 }
+
+/// The advice and other flags of the mapping that covers an address.
+std::string flags_at(const void* address);
 
 /// Maps fresh pages in place of these.
 void replace(const Pages& pages);

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/types.h>
 
+#include <cstdlib>
+
 #include "driver/process.h"
 #include "memory/page_size.h"
 #include "memory/shared_pages.h"
@@ -12,11 +14,12 @@
 namespace verbatim::preload {
 namespace {
 
+using memory::SharedPages;
 using Call = os::FunctionRef<long()>;
 
-long with_private_pages(const void* address, size_t length, Call call) {
+os::Range range_of(const void* address, size_t length) {
   const auto begin = reinterpret_cast<uint64_t>(address);
-  return memory::SharedPages::with_private_pages({begin, begin + length}, call);
+  return {begin, begin + length};
 }
 
 /// Any other advice needs private pages, or stays with a mapping, which must be the program's own.
@@ -25,10 +28,33 @@ bool is_passing_hint(int advice) {
          advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE;
 }
 
+/// Whether advice parts a program from pages that something else holds, or fails on shared ones.
+bool needs_private_pages(int advice) {
+  constexpr int kGuardInstall = 102;  // Linux 6.13.
+  return advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE ||
+         advice == MADV_REMOVE || advice == MADV_WIPEONFORK || advice == MADV_HWPOISON ||
+         advice == kGuardInstall;
+}
+
 long advise(const void* address, size_t length, int advice, Call call) {
-  const auto begin = reinterpret_cast<uint64_t>(address);
-  memory::note_page_advice({begin, begin + length}, advice);
-  return is_passing_hint(advice) ? call() : with_private_pages(address, length, call);
+  const os::Range range = range_of(address, length);
+  memory::note_page_advice(range, advice);
+  if (is_passing_hint(advice)) return call();
+  if (needs_private_pages(advice)) return SharedPages::with_private_pages(range, call);
+  return SharedPages::with_own_mappings(
+      range, call, [=](os::Range own) { os::sys(SYS_madvise, own.begin, own.size(), advice); });
+}
+
+const void* library_of(auto* function) {
+  Dl_info place{};
+  dladdr(reinterpret_cast<const void*>(function), &place);
+  return place.dli_fbase;
+}
+
+bool belongs_to_allocator(void (*function)()) {
+  // Where a program at a fixed address takes malloc's, everyone gets that of a stub.
+  const void* library = library_of(function);
+  return library == library_of(&malloc) || library == library_of(&valloc);
 }
 
 /// Whether a child gets its own memory and descriptors, and can run our handler as it starts.
@@ -39,8 +65,7 @@ bool is_like_fork(long flags) {
 /// For the ways to fork that run no handlers. A signal handler may use them whatever it has
 /// interrupted, such as a malloc() that the holder of one of our locks waits for.
 long with_fork_handlers(os::FunctionRef<long(driver::ForkLocks)> call) {
-  constexpr std::chrono::seconds kPatience{10};
-  const driver::ForkLocks held = driver::before_fork(os::Clock::now() + kPatience);
+  const driver::ForkLocks held = driver::before_fork(os::Clock::now() + driver::kForkPatience);
   const long child = call(held);
   const int error = errno;
   driver::after_fork(held, child == 0);
@@ -57,18 +82,32 @@ VERBATIM_WRAPPER(int, madvise, (void* address, size_t length, int advice)) {
 }
 
 VERBATIM_WRAPPER(int, posix_madvise, (void* address, size_t length, int advice)) {
-  return static_cast<int>(advise(address, length, advice, [=]() -> long {
+  const auto call = [=]() -> long {
     return Next<"posix_madvise", int(void*, size_t, int)>::function()(address, length, advice);
-  }));
+  };
+  // libc ignores this one, since Linux's advice of the same number loses data.
+  return static_cast<int>(advice == POSIX_MADV_DONTNEED ? call()
+                                                        : advise(address, length, advice, call));
 }
 
 VERBATIM_WRAPPER(void*, mremap,
                  (void* address, size_t length, size_t new_length, int flags, void* new_address)) {
-  return reinterpret_cast<void*>(with_private_pages(address, length, [=] {
+  return reinterpret_cast<void*>(SharedPages::with_private_pages(range_of(address, length), [=] {
     return reinterpret_cast<long>(
         Next<"mremap", void*(void*, size_t, size_t, int, ...)>::function()(
             address, length, new_length, flags, new_address));
   }));
+}
+
+/// What pthread_atfork() calls. Other libraries' constructors run before ours, and may call it.
+VERBATIM_WRAPPER(int, __register_atfork,
+                 (void (*prepare)(), void (*parent)(), void (*child)(), void* library)) {
+  using Handler = void (*)();
+  if (!driver::follows_forks() && !belongs_to_allocator(prepare != nullptr ? prepare : child)) {
+    driver::follow_forks();
+  }
+  return Next<"__register_atfork", int(Handler, Handler, Handler, void*)>::function()(
+      prepare, parent, child, library);
 }
 
 VERBATIM_WRAPPER(pid_t, _Fork, ()) {
@@ -102,8 +141,11 @@ VERBATIM_WRAPPER(long, syscall, (long number, long a, long b, long c, long d, lo
   const auto* address = reinterpret_cast<const void*>(a);
   switch (number) {
     case SYS_madvise: return advise(address, b, static_cast<int>(c), call);
-    case SYS_mremap:
-    case SYS_mbind: return with_private_pages(address, b, call);
+    case SYS_mremap: return SharedPages::with_private_pages(range_of(address, b), call);
+    case SYS_mbind:
+      return SharedPages::with_own_mappings(range_of(address, b), call, [=](os::Range own) {
+        os::sys(SYS_mbind, own.begin, own.size(), c, d, e, f);
+      });
     case SYS_fork: return with_fork_handlers(fork);
     case SYS_clone: return is_like_fork(a) && b == 0 ? with_fork_handlers(fork) : call();
     default: return call();
