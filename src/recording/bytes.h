@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "os/likely.h"
 
@@ -24,20 +25,15 @@ inline void put_text(std::string& out, std::string_view text) {
 
 class Cursor {
  public:
-  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
+  explicit Cursor(std::string_view bytes) : next_(bytes.data()), end_(next_ + bytes.size()) {}
 
-  bool at_end() const { return rest_.empty(); }
+  bool at_end() const { return next_ == end_; }
 
   uint64_t number() {
-    if (LIKELY(!rest_.empty() && static_cast<uint8_t>(rest_.front()) < 0x80)) {
-      const uint8_t byte = rest_.front();
-      rest_.remove_prefix(1);
-      return byte;
-    }
+    if (LIKELY(!at_end() && static_cast<uint8_t>(*next_) < 0x80)) return take();
     uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<uint8_t>(rest_.front());
-      rest_.remove_prefix(1);
+    for (unsigned shift = 0; shift < 64 && !at_end(); shift += 7) {
+      const uint8_t byte = take();
       value |= uint64_t{byte & 0x7fU} << shift;
       if (byte < 0x80) return value;
     }
@@ -46,14 +42,15 @@ class Cursor {
 
   std::string_view text() {
     const uint64_t size = number();
-    if (size > rest_.size()) damaged("a name has no end");
-    const std::string_view result = rest_.substr(0, size);
-    rest_.remove_prefix(size);
-    return result;
+    if (size > uint64_t(end_ - next_)) damaged("a name has no end");
+    return {std::exchange(next_, next_ + size), size};
   }
 
  private:
-  std::string_view rest_;
+  uint8_t take() { return *next_++; }
+
+  const char* next_;
+  const char* end_;
 };
 
 }  // namespace verbatim::recording

@@ -60,14 +60,10 @@ template <class Happening>
 constexpr bool kHasPath =
     std::is_same_v<Happening, trace::Registered> || std::is_same_v<Happening, trace::DeviceOpened>;
 
-/// What every row has after its kind's fields.
-struct Common {
-  trace::ThreadId thread;
-  trace::Pid process;
-  trace::StackId stack;
-  uint64_t sges;
-};
-auto fields(Common& e) { return std::tie(e.stack, e.thread, e.process, e.sges); }
+/// An event's row: its kind's fields, and then what every event has.
+auto row_of(auto& what, auto& event, uint64_t& sges) {
+  return std::tuple_cat(fields(what), std::tie(event.stack, event.thread, event.process, sges));
+}
 
 }  // namespace
 
@@ -90,6 +86,7 @@ class Row {
     }
   }
 
+  /// The fields hold the last row, and are moved on to the next.
   template <class Fields>
   void get(Cursor& in, const Fields& row) {
     uint64_t mask = in.number();
@@ -99,7 +96,7 @@ class Row {
       steps_[std::countr_zero(mask)] = folded >> 1 ^ -(folded & 1);
     }
     for_each(row, [&]<class Field>(size_t index, Field& field) {
-      const uint64_t value = values_[index] += steps_[index];
+      const uint64_t value = static_cast<uint64_t>(field) + steps_[index];
       if constexpr (std::is_same_v<Field, ibv_qp_state>) {
         if (value > IBV_QPS_UNKNOWN) damaged("a QP is in no known state");
       }
@@ -143,43 +140,47 @@ bool is_sound(const Happening& what) {
 
 class Unpacker {
  public:
-  Unpacker(std::string_view bytes, uint64_t stacks) : in_(bytes), stacks_(stacks) {}
+  explicit Unpacker(uint64_t stacks) : stacks_(stacks) {}
 
-  void run(Consumer consume) {
-    static constexpr auto kGetters = []<size_t... kKind>(std::index_sequence<kKind...>) {
-      return std::array{&Unpacker::get<kKind>...};
-    }
-    (std::make_index_sequence<kKinds>());
-    while (!in_.at_end()) {
-      const uint64_t kind = in_.number();
-      if (kind >= kKinds) damaged("an event is of no known kind");
-      (this->*kGetters[kind])();
-      consume(event_);
+  template <size_t... kKind>
+  [[gnu::flatten]] void run(Cursor in, Consumer consume, std::index_sequence<kKind...> /*kinds*/) {
+    (last_[kKind].event.body.template emplace<std::tuple_element_t<kKind, Kinds>>(), ...);
+    while (!in.at_end()) {
+      const uint64_t kind = in.number();
+      const bool known = ((kind == kKind && (consume(get<kKind>(in)), true)) || ...);
+      if (!known) damaged("an event is of no known kind");
     }
   }
 
  private:
+  /// The last event of a kind, from which the next one differs little.
+  struct Last {
+    trace::Event event{};
+    uint64_t sges = 0;
+    ibv_sge sge{};
+    KindRows rows;
+  };
+
   template <size_t kKind>
-  [[gnu::flatten]] void get() {
+  const trace::Event& get(Cursor& in) {
     using Happening = std::tuple_element_t<kKind, Kinds>;
-    Happening& what = event_.body.emplace<Happening>();
-    Common common{};
-    rows_[kKind].event.get(in_, std::tuple_cat(fields(what), fields(common)));
-    if (!is_sound(what) || common.sges > sges_.size()) damaged("an event is impossible");
-    if (raw(common.stack) >= stacks_) damaged("an event names a stack that is not there");
-    const std::span sges(sges_.data(), common.sges);
-    for (ibv_sge& sge : sges) rows_[kKind].sge.get(in_, fields(sge));
-    event_.process = common.process;
-    event_.thread = common.thread;
-    event_.stack = common.stack;
-    event_.sges = sges;
-    event_.path = kHasPath<Happening> ? in_.text() : "";
+    auto& [event, count, sge, rows] = last_[kKind];
+    auto& what = std::get<Happening>(event.body);
+    rows.event.get(in, row_of(what, event, count));
+    if (!is_sound(what) || count > sges_.size()) damaged("an event is impossible");
+    if (raw(event.stack) >= stacks_) damaged("an event names a stack that is not there");
+    const std::span sges(sges_.data(), count);
+    for (ibv_sge& one : sges) {
+      rows.sge.get(in, fields(sge));
+      one = {sge.addr, sge.length, sge.lkey};
+    }
+    event.sges = sges;
+    if (kHasPath<Happening>) event.path = in.text();
+    return event;
   }
 
-  Cursor in_;
   uint64_t stacks_;
-  std::array<KindRows, kKinds> rows_;
-  trace::Event event_{};
+  std::array<Last, kKinds> last_;
   std::array<ibv_sge, limits::kSges> sges_{};
 };
 
@@ -194,9 +195,9 @@ void EventPacker::add(const trace::Event& event) {
   const auto put = [&]<class Happening>(Happening what) {
     if constexpr (constexpr size_t kKind = place_in<Happening>(std::type_identity<Kinds>());
                   kKind < kKinds) {
-      Common common{event.thread, event.process, event.stack, event.sges.size()};
+      uint64_t sges = event.sges.size();
       put_number(bytes_, kKind);
-      (*rows_)[kKind].event.put(bytes_, std::tuple_cat(fields(what), fields(common)));
+      (*rows_)[kKind].event.put(bytes_, row_of(what, event, sges));
       for (ibv_sge sge : event.sges) (*rows_)[kKind].sge.put(bytes_, fields(sge));
       if (kHasPath<Happening>) put_text(bytes_, event.path);
     }
@@ -210,7 +211,7 @@ std::string EventPacker::take() {
 }
 
 void unpack_events(std::string_view bytes, uint64_t stacks, Consumer consume) {
-  Unpacker(bytes, stacks).run(consume);
+  Unpacker(stacks).run(Cursor(bytes), consume, std::make_index_sequence<kKinds>());
 }
 
 }  // namespace verbatim::recording
