@@ -48,6 +48,15 @@ Request read_of(uint32_t qp, uint32_t region = 0) {
           .opcode = Opcode::kRead};
 }
 
+/// Gives each adapter more objects than any test names.
+void furnish(NicModel& model, uint16_t adapters) {
+  for (uint16_t adapter = 0; adapter < adapters; ++adapter) {
+    for (const ContextType type : {kQpc, ContextType::kCqc, kMpt}) {
+      model.introduce(AdapterId{adapter}, type, 99);
+    }
+  }
+}
+
 CacheTotals responders(const Totals& totals, ContextType type) {
   return totals.adapters[1].caches[raw(type)];
 }
@@ -77,6 +86,7 @@ struct Log : Observer {
 /// A model whose caches hold QPs 0 to 15, and region 0.
 struct Warm {
   explicit Warm(const Changes& changes = {}) : model(ideal_nic(changes), &log) {
+    furnish(model, 2);
     for (uint32_t qp = 0; qp < 16; ++qp) model.post(read_of(qp));
     model.drain();
     model.reset_totals();
@@ -368,6 +378,7 @@ TEST(AnyWork, FinishesInEachQpsOrderAndIsNeverStale) {
     for (CacheSpec& cache : nic.caches) cache = {2, 1 + seed % 2, 64, 1 + seed % 5, 30, 5};
     Log log;
     NicModel model(nic, &log);
+    furnish(model, 3);
     for (uint64_t number = 0; number < kRequests; ++number) {
       Request request = random_request(random);
       request.origin = Origin{number};

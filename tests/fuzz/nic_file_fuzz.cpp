@@ -13,6 +13,10 @@ void check_it_runs(const model::NicSpec& nic) {
   constexpr std::array kOpcodes{Opcode::kWrite, Opcode::kRead, Opcode::kSend, Opcode::kFetchAdd};
   constexpr uint32_t kRequests = 24;
   model::NicModel timing(nic);
+  for (const model::AdapterId adapter : {model::AdapterId{0}, model::AdapterId{1}}) {
+    using enum model::ContextType;
+    for (const model::ContextType type : {kQpc, kCqc, kMpt}) timing.introduce(adapter, type, 4);
+  }
   for (uint32_t turn = 0; turn < kRequests; ++turn) {
     const Opcode opcode = kOpcodes[turn % kOpcodes.size()];
     const model::End end{turn * 0x9000ULL, model::RegionId{turn % 3}, model::QpId{turn % 5}};

@@ -3,6 +3,7 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <tuple>
 
 #include "model/nic/packet.h"
 
@@ -15,7 +16,7 @@ struct Progress {
   uint32_t overtakers;
 };
 
-struct QueuePair : Event {
+struct alignas(32) QueuePair : Link {
   Line<Message> send_queue;
   /// A QP's requests start one at a time.
   Server unit;
@@ -56,24 +57,35 @@ class WqeBuffer {
 
 /// One NIC and its host's contexts. As an event, it is its send scheduler's next turn.
 struct Adapter : Event {
-  Adapter(const NicSpec& nic, Calendar& calendar, bool watched);
+  Adapter(const NicSpec& nic, Calendar& calendar);
   Adapter(const Adapter&) = delete;
 
-  TimedCache& cache(ContextType type) { return caches[raw(type)]; }
+  template <ContextType kType>
+  TimedCache<kType>& cache() {
+    return std::get<TimedCache<kType>>(caches);
+  }
+  void for_each_cache(auto visit) {
+    std::apply([&](auto&... each) { (visit(each), ...); }, caches);
+  }
+  QueuePair& qp(QpId id) { return (*qps[raw(id) / kQpsInBlock])[raw(id) % kQpsInBlock]; }
   /// A region's translations share its HostContext.
   static size_t table_of(ContextType type) { return raw(std::min(type, ContextType::kMpt)); }
   std::vector<HostContext>& host(ContextType type) { return contexts[table_of(type)]; }
   /// For the driver to write to.
   HostContext& change(ContextType type, uint32_t number);
+  [[gnu::always_inline]] void prefetch_contexts(const End& end) {
+    cache<ContextType::kQpc>().prefetch(raw(end.qp));
+    cache<ContextType::kCqc>().prefetch(raw(end.cq));
+    if (end.region == kNoRegion) return;
+    cache<ContextType::kMpt>().prefetch(raw(end.region));
+    cache<ContextType::kMtt>().prefetch(raw(end.region));
+  }
   uint32_t new_version() { return last_version += nic::Guard::kVersionStep; }
 
-  /// Makes the context if it is new.
-  void introduce(ContextType type, uint32_t number) {
-    if (UNLIKELY(number >= known[table_of(type)])) add_contexts(type, number);
-  }
-  void add_contexts(ContextType type, uint32_t highest);
+  /// Makes the context and all below it, if they are new.
+  void introduce(ContextType type, uint32_t number);
 
-  AdapterTotals totals_at(Picoseconds now, Picoseconds elapsed) const;
+  AdapterTotals totals_at(Picoseconds now, Picoseconds elapsed);
   void reset_totals(Picoseconds now);
 
   Server pipeline;
@@ -86,10 +98,12 @@ struct Adapter : Event {
 
   /// Of QPs, CQs and regions.
   std::array<std::vector<HostContext>, 3> contexts;
-  std::array<uint32_t, 3> known{};
   uint32_t last_version = 0;
-  std::array<TimedCache, kContextTypes> caches;
-  std::vector<std::unique_ptr<QueuePair>> qps;
+  std::tuple<TimedCache<ContextType::kQpc>, TimedCache<ContextType::kCqc>,
+             TimedCache<ContextType::kMpt>, TimedCache<ContextType::kMtt>>
+      caches;
+  static constexpr uint32_t kQpsInBlock = 32;
+  std::vector<std::unique_ptr<std::array<QueuePair, kQpsInBlock>>> qps;
 
   /// The QPs that have work, in the order of their turns.
   Line<QueuePair> waiting;

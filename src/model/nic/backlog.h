@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "model/nic/work.h"
@@ -12,35 +14,48 @@ namespace verbatim::model {
 /// which the processor can read ahead.
 class Backlog {
  public:
-  bool empty() const { return taken_ == given_; }
-  const Request& front() const { return ring_[taken_ & mask_]; }
+  Backlog() { hold(std::vector<Request>(2), 0); }
+  Backlog(const Backlog&) = delete;
 
-  Request& push(const Request& request) {
-    if (UNLIKELY(given_ - taken_ > mask_)) grow();
-    return ring_[given_++ & mask_] = request;
+  bool empty() const { return front_ == back_; }
+  const Request& front() const { return *front_; }
+
+  /// Gives the place for one more.
+  Request& push() {
+    if (UNLIKELY(after(back_) == front_)) grow();
+    return *std::exchange(back_, after(back_));
   }
-  void pop() { ++taken_; }
+  void pop() { front_ = after(front_); }
 
   /// For an empty one, since each of many threads may once have had all the work.
   void shrink() {
-    if (UNLIKELY(mask_ >= kKept)) *this = {};
+    if (UNLIKELY(ring_.size() > kKept)) hold(std::vector<Request>(2), 0);
   }
 
  private:
-  static constexpr uint64_t kKept = 64;
+  static constexpr size_t kKept = 64;
 
-  [[gnu::noinline]] void grow() {
-    std::ranges::rotate(ring_, ring_.begin() + std::ptrdiff_t(taken_ & mask_));
-    taken_ = 0;
-    given_ = ring_.size();
-    ring_.resize(2 * ring_.size());
-    mask_ = ring_.size() - 1;
+  Request* after(Request* place) {
+    return LIKELY(place + 1 != std::to_address(ring_.end())) ? place + 1 : ring_.data();
   }
 
-  std::vector<Request> ring_ = std::vector<Request>(1);
-  uint64_t mask_ = 0;
-  uint64_t taken_ = 0;
-  uint64_t given_ = 0;
+  /// Takes a ring that starts with `count` requests.
+  [[gnu::noinline]] void hold(std::vector<Request> ring, size_t count) {
+    ring_ = std::move(ring);
+    front_ = ring_.data();
+    back_ = front_ + count;
+  }
+
+  [[gnu::noinline]] void grow() {
+    std::vector<Request> larger(2 * ring_.size() - 1);
+    std::rotate_copy(ring_.data(), front_, ring_.data() + ring_.size(), larger.begin());
+    hold(std::move(larger), ring_.size() - 1);
+  }
+
+  /// One place is always free, which tells a full ring from an empty one.
+  std::vector<Request> ring_;
+  Request* front_ = nullptr;
+  Request* back_ = nullptr;
 };
 
 }  // namespace verbatim::model

@@ -6,22 +6,26 @@
 
 namespace verbatim::model {
 
-/// As an event, it is its own waking or the next step of its Clear.
+/// As an event, it is its own waking.
 struct Thread : Event {
+  /// What it wakes to find.
+  enum class Awaited : uint8_t { kNothing, kItsClock, kClearRung, kClearPolled, kClearWritten };
+
+  Awaited awaited = Awaited::kNothing;
   ThreadId id;
   Backlog work;
-  std::deque<Change> changes;
-  /// The first of a list that has not had its doorbell yet.
+  /// The first and last of a list that has not had its doorbell yet.
   Message* unrung = nullptr;
+  Message* last_unrung = nullptr;
   uint32_t outstanding = 0;
   /// Runs ahead of the calendar by the processor time that it has spent.
   Picoseconds clock = 0;
-  bool scheduled = false;
   bool hungry = false;
 
   AdapterId adapter{};
   Picoseconds working = 0;
   Picoseconds clearing = 0;
+  std::deque<Change> changes;
 };
 
 /// The host's side: threads that post, wait for completions, and change contexts.
@@ -29,16 +33,31 @@ class NicModel::Engine {
  public:
   Engine(NicSpec nic, Observer* observer) : nic_(std::move(nic)), observer_(observer) {}
 
-  [[gnu::noinline, gnu::flatten]] void post(const Request& request) {
-    introduce(request.local);
-    introduce(request.remote);
-    enqueue(request);
+  void introduce(AdapterId id, ContextType type, uint32_t number) {
+    require(raw(id) < kMaxAdapters, "the model takes at most 4096 adapters");
+    while (adapters_.size() <= raw(id)) {
+      adapters_.push_back(std::make_unique<Adapter>(nic_, pipeline_.calendar()));
+    }
+    adapter(id).introduce(type, number);
+    has_many_objects_ |= number >= kManyObjects;
+  }
+
+  void post(const Request& request) {
+    Thread& its = thread(request.pace.thread);
+    const bool was_idle = its.work.empty();
+    Request& queued = its.work.push();
+    queued = request;
+    if (UNLIKELY(request.pace.window - 1 >= kMaxWindow)) {
+      queued.pace.window = std::clamp(request.pace.window, 1U, kMaxWindow);
+    }
+    ++queued_;
+    if (UNLIKELY(was_idle)) resume(its);
+    while (queued_ >= lookahead_) step();
   }
 
   void change(const Change& change) {
-    adapter(change.adapter).introduce(change.type, change.number);
     thread(change.pace.thread).changes.push_back(change);
-    enqueue({.opcode = kChange, .pace = change.pace});
+    post({.opcode = kChange, .pace = change.pace});
   }
 
   void drain() {
@@ -63,7 +82,7 @@ class NicModel::Engine {
       } else if (pipeline_.calendar().empty()) {
         break;
       } else {
-        step();
+        step(goal);
       }
     }
     lookahead_ = kLookahead;
@@ -93,24 +112,15 @@ class NicModel::Engine {
   std::function<void(const Change&)> when_cleared;
 
  private:
-  using Kind = Event::Kind;
+  using Awaited = Thread::Awaited;
   /// Of a request that only keeps the place of a Change in its thread's order.
   static constexpr auto kChange = Opcode(kOpcodeCount);
   /// A thread that is further ahead than this sleeps until the calendar has caught up.
   static constexpr Picoseconds kRunAhead = 10'000 * kNanosecond;
+  /// From about here, the state of the objects outgrows the processor's nearer caches.
+  static constexpr uint32_t kManyObjects = 4096;
 
-  Adapter& adapter(AdapterId id) {
-    if (UNLIKELY(raw(id) >= adapters_.size())) add_adapters(id);
-    return *adapters_[raw(id)];
-  }
-
-  [[gnu::noinline]] void add_adapters(AdapterId highest) {
-    require(raw(highest) < kMaxAdapters, "the model takes at most 4096 adapters");
-    while (adapters_.size() <= raw(highest)) {
-      adapters_.push_back(
-          std::make_unique<Adapter>(nic_, pipeline_.calendar(), observer_ != nullptr));
-    }
-  }
+  Adapter& adapter(AdapterId id) { return *adapters_[raw(id)]; }
 
   Thread& thread(ThreadId id) {
     if (UNLIKELY(raw(id) >= threads_.size())) add_threads(id);
@@ -125,94 +135,87 @@ class NicModel::Engine {
     }
   }
 
-  void introduce(const End& end) {
-    require(end.page_shift <= kMaxPageShift, "the model takes pages of at most 1 TiB");
-    Adapter& its = adapter(end.adapter);
-    its.introduce(ContextType::kQpc, raw(end.qp));
-    its.introduce(ContextType::kCqc, raw(end.cq));
-    if (LIKELY(end.region != kNoRegion)) its.introduce(ContextType::kMpt, raw(end.region));
-  }
-
-  void enqueue(const Request& request) {
-    Thread& its = thread(request.pace.thread);
-    const bool was_idle = its.work.empty();
-    its.work.push(request).pace.window = std::clamp(request.pace.window, 1U, kMaxWindow);
-    ++queued_;
-    if (UNLIKELY(was_idle)) resume(its);
-    while (queued_ >= lookahead_) step();
-  }
-
-  [[gnu::noinline, gnu::flatten]] void step() {
-    Event& event = pipeline_.run();
-    if (LIKELY(event.kind == Kind::kCompletion)) return finish(static_cast<Message&>(event));
-    wake(static_cast<Thread&>(event));
+  /// Goes as far as the host's next event, and on from there until `goal` requests have finished or
+  /// a thread is hungry.
+  [[gnu::noinline, gnu::flatten]] void step(uint64_t goal = 0) {
+    do {
+      Event& event = pipeline_.run();
+      if (LIKELY(event.kind == Event::Kind::kCompletion)) {
+        finish(static_cast<Message&>(event));
+      } else {
+        wake(static_cast<Thread&>(event));
+      }
+    } while (finished_ < goal && hungry_.empty());
   }
 
   [[gnu::noinline, gnu::flatten]] void resume(Thread& one) { go_on(one); }
 
   [[gnu::noinline]] void wake(Thread& one) {
-    one.scheduled = false;
-    if (one.kind == Kind::kClearRung)
-      begin_clear(one);
-    else if (one.kind == Kind::kClearPolled)
-      poll_clear(one);
-    else if (one.kind == Kind::kClearWritten)
-      end_clear(one);
+    switch (std::exchange(one.awaited, Awaited::kNothing)) {
+      case Awaited::kClearRung: begin_clear(one); break;
+      case Awaited::kClearPolled: poll_clear(one); break;
+      case Awaited::kClearWritten: end_clear(one); break;
+      default: break;
+    }
     resume(one);
   }
 
-  void schedule(Thread& one, Kind kind, Picoseconds at) {
-    one.scheduled = true;
-    pipeline_.calendar().schedule(one, kind, at);
+  void sleep(Thread& one, Awaited what, Picoseconds until) {
+    one.awaited = what;
+    pipeline_.calendar().schedule(one, Event::Kind::kWake, until);
   }
 
   /// Starts as much of a thread's work as its pace allows.
   void go_on(Thread& one) {
-    while (!one.scheduled && !one.work.empty()) {
-      const Pace& pace = one.work.front().pace;
-      if (one.outstanding >= pace.window) return ring(one);
-      one.clock = std::max(one.clock, now());
-      if (UNLIKELY(one.clock > now() + kRunAhead)) return schedule(one, Kind::kWake, one.clock);
-      one.clock += pace.work;
-      one.working += pace.work;
+    while (!one.work.empty()) {
+      if (one.awaited != Awaited::kNothing) return;
+      const Request& request = one.work.front();
+      if (one.outstanding >= request.pace.window) return ring(one);
+      const Picoseconds clock = std::max(one.clock, now());
+      if (UNLIKELY(clock - now() > kRunAhead)) return sleep(one, Awaited::kItsClock, clock);
+      one.clock = clock + request.pace.work;
+      one.working += request.pace.work;
       --queued_;
-      start(one, one.work.front());
       one.work.pop();
+      UNLIKELY(request.opcode == kChange) ? start_clear(one) : start(one, request);
     }
-    if (!one.work.empty()) return;
     one.work.shrink();
     if (!std::exchange(one.hungry, true)) hungry_.push_back(&one);
   }
 
   void start(Thread& one, const Request& request) {
-    if (UNLIKELY(request.opcode == kChange)) {
-      ring(one);
-      one.adapter = one.changes.front().adapter;
-      Pcie& pcie = adapter(one.adapter).pcie;
-      const Picoseconds rung = pcie.ring(now(), pcie.write_of(sizeof(uint64_t)));
-      return schedule(one, Kind::kClearRung, one.clock + rung);
-    }
     Message& message = messages_.take();
     message.request = request;
     message.thread = &one;
-    message.requester = adapters_[raw(request.local.adapter)].get();
-    message.responder = adapters_[raw(request.remote.adapter)].get();
-    message.qp = message.requester->qps[raw(request.local.qp)].get();
+    message.requester = &adapter(request.local.adapter);
+    message.responder = &adapter(request.remote.adapter);
+    message.qp = &message.requester->qp(request.local.qp);
     message.offset = 0;
-    if (one.unrung != nullptr && one.unrung->qp != message.qp) ring(one);
-    one.adapter = message.request.local.adapter;
+    message.chained = nullptr;
     message.posted = one.clock;
+    prefetch<sizeof(QueuePair)>(message.qp);
+    if (UNLIKELY(has_many_objects_)) prefetch_objects(message);
+    one.adapter = request.local.adapter;
     ++one.outstanding;
-    if (one.unrung != nullptr) {
-      one.unrung->list.push(message);
-    } else {
-      one.unrung = &message;
-    }
+    if (one.unrung == nullptr && request.rings_doorbell) return pipeline_.ring(message, one.clock);
+    chain(one, message);
+  }
+
+  /// They are needed some hundreds of events later.
+  [[gnu::always_inline]] static void prefetch_objects(const Message& message) {
+    message.requester->prefetch_contexts(message.request.local);
+    message.responder->prefetch_contexts(message.request.remote);
+  }
+
+  [[gnu::noinline, gnu::flatten]] void chain(Thread& one, Message& message) {
+    if (one.unrung != nullptr && one.unrung->qp != message.qp) ring(one);
+    (one.unrung == nullptr ? one.unrung : one.last_unrung->chained) = &message;
+    one.last_unrung = &message;
     if (message.request.rings_doorbell) ring(one);
   }
 
   void ring(Thread& one) {
-    if (one.unrung == nullptr) return;
+    if (LIKELY(one.unrung == nullptr)) return;
     pipeline_.ring(*std::exchange(one.unrung, nullptr), std::max(one.clock, now()));
   }
 
@@ -233,33 +236,41 @@ class NicModel::Engine {
     return adapter(change.adapter).change(change.type, change.number);
   }
 
+  [[gnu::noinline]] void start_clear(Thread& one) {
+    ring(one);
+    one.adapter = one.changes.front().adapter;
+    Pcie& pcie = adapter(one.adapter).pcie;
+    sleep(one, Awaited::kClearRung, one.clock + pcie.ring(now(), pcie.write_of(sizeof(uint64_t))));
+  }
+
   /// The register write has reached the NIC.
   void begin_clear(Thread& one) {
     Adapter& its = adapter(one.adapter);
     HostContext& context = cleared_by(one);
     const Picoseconds poll = from_ns(nic_.pcie.read_ns);
     if (context.is_held()) {
-      return schedule(one, Kind::kClearRung, now() + poll);
+      return sleep(one, Awaited::kClearRung, now() + poll);
     }
-    Trip trip{now()};
-    trip.pass(its.pipeline, from_ns(nic_.clear.pipeline_ns));
-    const Picoseconds done = trip.end();
+    const Picoseconds done =
+        Trip::through(its.pipeline, now(), from_ns(nic_.clear.pipeline_ns)).end();
     if (nic_.clear.protocol == ClearProtocol::kPlain) {
       context.version = its.new_version();
-      return schedule(one, Kind::kClearWritten, done + from_ns(nic_.clear.update_ns));
+      return sleep(one, Awaited::kClearWritten, done + from_ns(nic_.clear.update_ns));
     }
     context.version |= nic::Guard::kHeld;
-    schedule(one, Kind::kClearPolled, done + poll);
+    sleep(one, Awaited::kClearPolled, done + poll);
   }
 
   /// The driver has read a register, to learn whether the context is still being fetched.
   void poll_clear(Thread& one) {
     if (cleared_by(one).fetches > 0) {
-      return schedule(one, Kind::kClearPolled, now() + from_ns(nic_.pcie.read_ns));
+      return sleep(one, Awaited::kClearPolled, now() + from_ns(nic_.pcie.read_ns));
     }
     const Change& change = one.changes.front();
-    adapter(one.adapter).cache(change.type).write_back_before_clear(change.number);
-    schedule(one, Kind::kClearWritten, now() + from_ns(nic_.clear.update_ns));
+    adapter(one.adapter).for_each_cache([&](auto& cache) {
+      if (cache.kHolds == change.type) cache.write_back_before_clear(change.number);
+    });
+    sleep(one, Awaited::kClearWritten, now() + from_ns(nic_.clear.update_ns));
   }
 
   void end_clear(Thread& one) {
@@ -268,7 +279,7 @@ class NicModel::Engine {
     ++context.contents;
     if (nic_.clear.protocol == ClearProtocol::kHeld) {
       context.version = its.new_version();
-      for (TimedCache& cache : its.caches) cache.retry_held();
+      its.for_each_cache([](auto& cache) { cache.retry_held(); });
     }
     ++its.counts.clears;
     one.clearing += now() - one.clock;
@@ -285,6 +296,7 @@ class NicModel::Engine {
   std::vector<std::unique_ptr<Thread>> threads_;
   /// Those that have started all their work.
   std::vector<Thread*> hungry_;
+  bool has_many_objects_ = false;
   size_t queued_ = 0;
   size_t lookahead_ = kLookahead;
   uint64_t finished_ = 0;
@@ -296,6 +308,9 @@ NicModel::NicModel(const NicSpec& nic, Observer* observer)
     : engine_(std::make_unique<Engine>(nic, observer)) {}
 NicModel::~NicModel() = default;
 
+void NicModel::introduce(AdapterId adapter, ContextType type, uint32_t number) {
+  engine_->introduce(adapter, type, number);
+}
 void NicModel::post(const Request& request) { engine_->post(request); }
 void NicModel::change(const Change& change) { engine_->change(change); }
 void NicModel::when_cleared(std::function<void(const Change&)> call) {

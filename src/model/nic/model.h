@@ -11,7 +11,7 @@
 namespace verbatim::model {
 
 /// A deterministic discrete-event model of adapters of one kind, on one switch. docs/model.md
-/// describes it. Adapters, threads and contexts come into being when they are first named.
+/// describes it. Threads come into being when they are first named.
 ///
 /// Work is streamed in. Memory grows with the objects named and the requests outstanding, and not
 /// with the number of requests.
@@ -25,7 +25,11 @@ class NicModel {
   explicit NicModel(const NicSpec& nic, Observer* observer = nullptr);
   ~NicModel();
 
-  /// Each queues work for its thread, and simulates as much as keeps the queues bounded.
+  /// Makes a QP, a CQ or a region, with its adapter and all that have lower numbers.
+  void introduce(AdapterId adapter, ContextType type, uint32_t number);
+
+  /// Each queues work for its thread, and simulates as much as keeps the queues bounded. All that
+  /// it names must have been introduced.
   void post(const Request& request);
   void change(const Change& change);
   /// For a caller that reuses numbers, and can do without the cost of an Observer.

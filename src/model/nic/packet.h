@@ -15,27 +15,22 @@ inline constexpr uint32_t kWqeBlockBytes = 64;
 enum class Stage : uint8_t { kIssue, kServe, kRespond };
 inline constexpr size_t kStages = 3;
 
-/// Types of context, a bit for each.
-using Needs = uint8_t;
-
 /// At most an MTU of a message.
 struct Packet : Asker {
-  /// While it waits: where, for what, and what the stage needs after that.
+  /// Where it is, while it waits.
   Stage stage;
-  ContextType awaited;
-  Needs needs;
   /// It has its contexts, and waits only for the packet before it.
   bool ready = false;
-  uint32_t number;
-  uint32_t offset;
-  uint16_t bytes;
-  /// How many entries of the MTT it has asked for in this stage.
-  uint16_t translated = 0;
   Message* message;
   /// The next of its QP.
   Packet* successor;
   /// What it has booked in this stage, and must still spend.
   Trip trip;
+  uint32_t number;
+  uint32_t offset;
+  uint16_t bytes;
+  /// While it looks up the MTT, how many entries it has asked for.
+  uint16_t translated;
 };
 
 /// A request, from when its thread has posted it until it has finished. It is its own last packet,
@@ -44,15 +39,15 @@ struct Packet : Asker {
 struct alignas(64) Message : Packet {
   Message() { message = this; }
 
+  uint32_t wqe_slot;
   Adapter* requester;
   Adapter* responder;
   QueuePair* qp;
   Request request;
   Thread* thread;
-  /// Those of its QP that share its doorbell, until that has been heard.
-  Line<Message> list;
+  /// The next that shares its doorbell, or null.
+  Message* chained;
   Picoseconds posted;
-  uint32_t wqe_slot;
 };
 static_assert(sizeof(Message) == 256);
 

@@ -12,33 +12,60 @@ class Pipeline {
   Calendar& calendar() { return calendar_; }
   Picoseconds now() const { return calendar_.now(); }
 
-  /// Rings one doorbell, no earlier than `at`, for a message and its list.
+  /// Rings one doorbell, no earlier than `at`, for a message and those chained to it.
   void ring(Message& first, Picoseconds at);
-  /// Handles events until one comes that is the host's: kCompletion, or a later kind.
+  /// Handles events until one comes that is the host's: kCompletion or kWake.
   Event& run();
 
  private:
   /// What some bytes take of each resource, on any adapter.
-  struct Cost {
+  struct alignas(64) Cost {
     /// Payload moves through the pipeline one TLP at a time.
-    uint32_t steps;
+    int64_t steps;
     Picoseconds link;
     Pcie::Read read;
     Pcie::Write write;
   };
 
   void hear_doorbell(Message& first);
+  void start_alone(Message& message);
+  void take_turn_at_once(Adapter& adapter);
   void ask_for_turn(Adapter& adapter);
   void take_turn(Adapter& adapter, bool wqe_came_along);
   Packet& cut_packet(QueuePair& qp);
+  void admit(Packet& packet, Picoseconds now);
 
   void begin_serving(Packet& packet);
   void begin_responding(Packet& packet);
   template <Stage kStage>
-  void gather_contexts(Packet& packet, Needs needs);
-  bool search(TimedCache& cache, Packet& packet) const;
-  void report(TimedCache& cache, const Packet& packet, bool stale, Picoseconds stall) const;
-  void answer(Packet& first);
+  void gather_contexts(Packet& packet);
+  template <Stage kStage, ContextType kLast>
+  void gather_after(Packet& packet);
+  template <Stage kStage>
+  bool translate(Packet& packet);
+  template <Stage kStage>
+  bool translate_apart(Packet& packet);
+  template <Stage kStage>
+  bool translate_rest(Packet& packet);
+  std::pair<uint64_t, uint64_t> mtt_lines(const Packet& packet, const End& end) const;
+  template <Stage kStage, ContextType kType>
+  bool obtain(Packet& packet, uint32_t owner);
+  template <Stage kStage, ContextType kType>
+  bool obtain_apart(Packet& packet, uint32_t owner);
+  template <Stage kStage, ContextType kType>
+  bool search_or_wait(Packet& packet, uint32_t owner, uint32_t line);
+  template <Stage kStage, ContextType kType>
+  bool hits_at_once(Packet& packet, uint32_t owner, uint32_t line);
+  template <ContextType kType>
+  void report(const Packet& packet, Stage stage, bool stale, Picoseconds stall) const;
+  template <Stage kStage>
+  void answer_for_qpc(Packet& packet);
+  template <ContextType kType>
+  void answer(Packet& packet);
+  template <ContextType kType>
+  void go_on_all(Asker& first, bool stale);
+  template <Stage kStage, ContextType kType>
+  void go_on(Packet& packet, bool stale);
   template <Stage kStage>
   void pass_in_order(Packet& packet);
   template <Stage kStage>
@@ -48,7 +75,7 @@ class Pipeline {
 
   void issue(Packet& packet);
   void serve(Packet& packet);
-  Trip execute_atomic(Trip trip, const Message& message);
+  void serve_atomic(Packet& packet);
   void complete(Packet& packet);
   void transmit(Trip& trip, const Request& request, Adapter& from, Adapter& to,
                 uint32_t payload) const;
@@ -65,6 +92,7 @@ class Pipeline {
   const Picoseconds serve_ = from_ns(nic_.pipeline.serve_ns);
   const Picoseconds response_ = from_ns(nic_.pipeline.response_ns);
   const Picoseconds ack_ = from_ns(nic_.pipeline.ack_ns);
+  const Picoseconds atomic_ = from_ns(nic_.atomics.step_ns);
   const Picoseconds qp_gap_ = from_ns(nic_.pipeline.qp_ns);
   const Picoseconds link_latency_ = from_ns(nic_.link.latency_ns);
   Calendar calendar_;

@@ -54,6 +54,11 @@ struct Trip {
   Picoseconds start = now;
   Picoseconds time = 0;
 
+  /// One that begins at `server`.
+  static Trip through(Server& server, Picoseconds now, Picoseconds time) {
+    return {now, server.book(now, time), time};
+  }
+
   void wait_until(Picoseconds other) { start = std::max(start, other); }
   void pass(Server& server, Picoseconds its_time) {
     wait_until(server.book(now, its_time));
@@ -75,13 +80,16 @@ class Wire : public Server {
   Picoseconds time_for(uint32_t bytes) const { return bytes * per_256_bytes_ >> 8; }
 
   /// Control traffic waits only for its own kind, but takes its time from later payload.
+  Picoseconds book(Picoseconds now, Traffic traffic, Picoseconds time) {
+    const Picoseconds in_order = Server::book(now, time);
+    if (traffic == Traffic::kPayload) return in_order;
+    const Picoseconds start = std::max(control_free_at_, now);
+    control_free_at_ = start + time;
+    return start;
+  }
+
   void wait_to_carry(Trip& trip, Traffic traffic, Picoseconds time) {
-    Picoseconds start = book(trip.now, time);
-    if (traffic == Traffic::kControl) {
-      start = std::max(control_free_at_, trip.now);
-      control_free_at_ = start + time;
-    }
-    trip.wait_until(start);
+    trip.wait_until(book(trip.now, traffic, time));
   }
 
   void carry(Trip& trip, Traffic traffic, Picoseconds time) {
@@ -134,7 +142,7 @@ class Pcie {
   /// bucket: all can be taken at once, and they come back evenly.
   void read(Trip& trip, Traffic traffic, const Read& transfer) {
     // The request passes payload, and is smaller than its answer, so only that has to wait.
-    to_host.book(trip.now, transfer.to_host);
+    to_host.book(trip.now, Traffic::kPayload, transfer.to_host);
     to_nic.wait_to_carry(trip, traffic, transfer.to_nic);
     trip.wait_until(tags.book(trip.now, transfer.tags) + transfer.tags - read_);
     trip.time += transfer.length;
@@ -146,9 +154,7 @@ class Pcie {
 
   /// The processor writes a register of the NIC. Gives how long that takes to arrive.
   Picoseconds ring(Picoseconds now, Write transfer) {
-    Trip trip{now};
-    to_nic.carry(trip, Traffic::kControl, transfer.wire);
-    return trip.end() - now + write_;
+    return to_nic.book(now, Traffic::kControl, transfer.wire) - now + transfer.wire + write_;
   }
 
   Wire to_host;

@@ -9,83 +9,108 @@
 namespace verbatim::model {
 
 /// The state in host memory of a QP, a CQ or a region.
-struct alignas(16) HostContext {
-  /// No Asker's line is as high.
-  static constexpr uint32_t kNoShortcut = 1U << 31;
-
+struct HostContext {
   /// As in the device's Guard.
   uint32_t version = 0;
   /// Stands for the bytes, and changes when the driver writes them.
   uint16_t contents = 0;
   uint16_t fetches = 0;
-  /// The line of an entry that is known to be cached, current and not stale, in its own cache and
-  /// in the MTT. Most lookups need no more, and are spared the search of a set.
-  std::array<uint32_t, 2> shortcuts{kNoShortcut, kNoShortcut};
 
   bool is_held() const { return (version & nic::Guard::kHeld) != 0; }
 };
 
 /// One that asks a cache for a context, and may be left waiting.
 struct Asker : Event {
+  /// No line is as high.
+  static constexpr uint32_t kNoLine = 1U << 31;
+
   Outcome outcome{};
-  bool stale = false;
+  /// If it makes a fetch, what that read.
+  uint16_t contents = 0;
   /// The index of its HostContext. A region's translations share the region's.
   uint32_t owner = 0;
-  /// Which of those translations, or zero.
-  uint32_t line = 0;
-  /// If it makes a fetch, what that read.
-  uint32_t contents = 0;
   /// Those who have joined its fetch hang on it in a chain.
   Asker* joined = nullptr;
   Asker* last_joined = nullptr;
+  /// Which of its owner's translations, or zero.
+  uint32_t line = 0;
+  bool stale = false;
+};
+
+/// What an adapter's caches share.
+struct Surroundings {
+  const NicSpec& nic;
+  Calendar& calendar;
+  Pcie& pcie;
+  Server& pipeline;
 };
 
 /// The device's GCCache, for one type of context, with simulated fetches.
+template <ContextType kType>
 class TimedCache {
  public:
-  /// What an adapter's caches share.
-  struct Surroundings {
-    Calendar& calendar;
-    Pcie& pcie;
-    Server& pipeline;
-    /// Somebody is to be told of each lookup, so none may hit at once.
-    bool watched;
-  };
+  static constexpr ContextType kHolds = kType;
 
-  TimedCache(const NicSpec& nic, ContextType type, const CacheSpec& spec, Surroundings around);
+  explicit TimedCache(Surroundings around) : around_(around) {}
 
-  /// To be called again whenever they move.
-  void find_contexts_at(HostContext* host) { host_ = host; }
+  /// To be called again whenever they grow.
+  void find_contexts_in(std::vector<HostContext>& host) {
+    host_ = host.data();
+    shortcuts_.resize(host.size(), Asker::kNoLine);
+    if (wary_) no_shortcuts_.resize(host.size(), Asker::kNoLine);
+    at_a_glance_ = (wary_ ? no_shortcuts_ : shortcuts_).data();
+  }
+  [[gnu::always_inline]] void prefetch(uint32_t owner) const {
+    __builtin_prefetch(&shortcuts_[owner]);
+    __builtin_prefetch(&host_[owner]);
+  }
 
   /// Counts a hit, if it can be told at a glance. That is never a stale one.
-  bool hits_at_once(ContextType type, uint32_t owner, uint32_t line) {
-    if (UNLIKELY(wary_) || host_[owner].shortcuts[type == ContextType::kMtt] != line) return false;
+  bool hits_at_once(uint32_t owner, uint32_t line) {
+    if (at_a_glance_[owner] != line) return false;
     ++totals.hits;
     return true;
   }
 
   /// Whether one that did not hit at once may still hit.
-  bool is_worth_a_search() const { return around_.watched || !shortcuts_suffice_; }
+  bool is_worth_a_search() const { return worth_a_search_; }
   /// On a hit, notes whether what it found is stale.
   bool search(Asker& asker);
 
-  /// For one that did not hit. It joins another's fetch, or gets a kAnswered event, or else a
-  /// kFetched one, for which the caller calls fill().
-  void wait_for(Asker& asker);
+  /// For one that did not hit. It joins another's fetch, or else gets an event of the `kind` that
+  /// it has, for which the caller calls answer().
+  void wait_for(Asker& asker) {
+    asker.joined = nullptr;
+    if (UNLIKELY(!start_miss(asker))) queued_.push(asker);
+  }
 
-  /// Installs what `fetcher` has read, which answers it and those who have joined it.
-  void fill(Asker& fetcher);
+  /// Installs whatever it has fetched. That also answers those who have joined it.
+  void answer(Asker& asker) {
+    if (LIKELY(asker.outcome == Outcome::kMiss)) fill(asker);
+  }
 
   /// The driver is changing this HostContext's version or contents.
   void note_change(uint32_t owner) {
-    shortcut(owner) = HostContext::kNoShortcut;
-    ever_changed_ = true;
+    shortcuts_[owner] = Asker::kNoLine;
+    ever_changed_ = may_have_room_ = true;
   }
   /// A Clear is about to outdate this context, so what the NIC has changed must go to the host.
-  void write_back_before_clear(uint32_t owner);
+  void write_back_before_clear(uint32_t owner) {
+    if (Entry* entry = sets_.find(present_stamp(owner, 0))) evict(*entry);
+  }
   /// A Clear has ended.
-  void retry_held();
+  void retry_held() {
+    held_.take(queued_);
+    queued_.take(held_);
+    retry_queued();
+  }
 
+  CacheTotals totals_so_far() const {
+    CacheTotals all = totals;
+    all.pipeline = Picoseconds(totals.misses) * miss_;
+    all.was_full = was_full_;
+    return all;
+  }
   /// The share of `elapsed` for which the table of misses has been in use.
   double utilisation(Picoseconds elapsed) const { return double(slot_time_) / slots_ / elapsed; }
   void reset_totals() { totals = {}, slot_time_ = 0; }
@@ -99,36 +124,57 @@ class TimedCache {
     uint32_t contents;
   };
   static constexpr size_t kBanks = 128;
+  static constexpr bool kTranslates = kType == ContextType::kMtt;
+  /// Whether the NIC changes these contexts, as it does a QP's PSNs and a CQ's index.
+  static constexpr bool kDirtied = kType == ContextType::kQpc || kType == ContextType::kCqc;
 
-  uint32_t& shortcut(uint32_t owner) { return host_[owner].shortcuts[translates_ ? 1 : 0]; }
-  nic::ContextId id_of(uint32_t owner, uint32_t line) const;
+  /// A region's translations lie together in host memory, at a place that is as good as random.
+  static nic::ContextId id_of(uint32_t owner, uint32_t line) {
+    if (!kTranslates) return nic::ContextId{owner};
+    return nic::ContextId{static_cast<uint32_t>(owner * 0x9e3779b97f4a7c15 >> 32) + line};
+  }
+  uint64_t present_stamp(uint32_t owner, uint32_t line) const {
+    return nic::stamp_of(id_of(owner, line), host_[owner].version & ~nic::Guard::kHeld);
+  }
   nic::MissTable<Asker*>& bank_of(nic::ContextId id) { return misses_[raw(id) % kBanks]; }
-  bool is_blocked() const { return free_slots_ == 0 && policy_ == MissPolicy::kBlocking; }
+  bool is_blocked() const { return policy_ == MissPolicy::kBlocking && free_slots_ == 0; }
+
   /// False if there is no room for it.
   bool start_miss(Asker& asker);
-  void evict(Entry& entry);
+  void fill(Asker& fetcher);
+  Entry& find_room(uint64_t stamp);
+  Entry& evict(Entry& entry);
   void retry_queued();
 
   HostContext* host_ = nullptr;
+  /// By owner, the line of an entry that is known to be cached, current and not stale. Most lookups
+  /// need no more, and are spared the search of a set.
+  std::vector<uint32_t> shortcuts_;
+  /// What hits_at_once() sees: those, or none if the cache is wary.
+  const uint32_t* at_a_glance_ = nullptr;
+  std::vector<uint32_t> no_shortcuts_;
+  const Surroundings around_;
+  const CacheSpec& spec_ = around_.nic.caches[raw(kType)];
+  const MissPolicy policy_ = around_.nic.policy;
+  /// No lookup may hit at once, since the cache may be blocked.
+  const bool wary_ = policy_ == MissPolicy::kBlocking;
   /// Whether every entry that can hit has a shortcut: an owner has only one entry, and it is never
   /// stale.
-  const bool shortcuts_suffice_;
-  /// It is watched or blocked.
-  bool wary_;
-  /// Until a Clear, no entry is outdated.
+  const bool shortcuts_suffice_ =
+      !kTranslates && around_.nic.clear.protocol == ClearProtocol::kHeld;
+  const bool worth_a_search_ = wary_ || !shortcuts_suffice_;
+  /// False once every entry is known to be current, so that a fill need not look for a free one.
+  bool may_have_room_ = true;
   bool ever_changed_ = false;
-  /// Whether the NIC changes these contexts, as it does a QP's PSNs and a CQ's index.
-  const bool dirtied_;
-  const bool translates_;
-  const MissPolicy policy_;
-  nic::CacheSets<Entry> sets_;
-  Surroundings around_;
-  const uint32_t slots_;
+  bool was_full_ = false;
+  uint32_t never_used_ = spec_.entries();
+  nic::CacheSets<Entry> sets_{{spec_.sets, spec_.ways}};
+  const uint32_t slots_ = policy_ == MissPolicy::kBlocking ? 1 : spec_.miss_slots;
   uint32_t free_slots_ = slots_;
-  const Pcie::Read fetch_;
-  const Pcie::Write write_back_;
-  const Picoseconds fill_;
-  const Picoseconds miss_;
+  const Pcie::Read fetch_ = around_.pcie.read_of(spec_.entry_bytes);
+  const Pcie::Write write_back_ = around_.pcie.write_of(spec_.entry_bytes);
+  const Picoseconds fill_ = from_ns(spec_.fill_ns);
+  const Picoseconds miss_ = from_ns(spec_.miss_ns);
   Picoseconds slot_time_ = 0;
   /// Those who wait for room in the table, and for a Clear.
   Line<Asker> queued_;
@@ -137,19 +183,12 @@ class TimedCache {
   std::array<nic::MissTable<Asker*>, kBanks> misses_;
 };
 
-// The way of a miss is here so that the pipeline can have it in line.
-
-/// A region's translations lie together in host memory, at a place that is as good as random.
-inline nic::ContextId TimedCache::id_of(uint32_t owner, uint32_t line) const {
-  if (!translates_) return nic::ContextId{owner};
-  return nic::ContextId{static_cast<uint32_t>(owner * 0x9e3779b97f4a7c15 >> 32) + line};
-}
-
-inline bool TimedCache::search(Asker& asker) {
-  if (is_blocked()) return false;
+template <ContextType kType>
+bool TimedCache<kType>::search(Asker& asker) {
+  if (UNLIKELY(is_blocked())) return false;
   asker.outcome = Outcome::kHit;
   asker.stale = false;
-  if (shortcut(asker.owner) == asker.line) {
+  if (shortcuts_[asker.owner] == asker.line) {
     ++totals.hits;
     return true;
   }
@@ -159,16 +198,12 @@ inline bool TimedCache::search(Asker& asker) {
   if (entry == nullptr) return false;
   ++totals.hits;
   asker.stale = entry->contents != context.contents;
-  if (!asker.stale) shortcut(asker.owner) = asker.line;
+  if (!asker.stale) shortcuts_[asker.owner] = asker.line;
   return true;
 }
 
-inline void TimedCache::wait_for(Asker& asker) {
-  asker.joined = nullptr;
-  if (UNLIKELY(!start_miss(asker))) queued_.push(asker);
-}
-
-inline bool TimedCache::start_miss(Asker& asker) {
+template <ContextType kType>
+bool TimedCache<kType>::start_miss(Asker& asker) {
   HostContext& context = host_[asker.owner];
   if (UNLIKELY(context.is_held())) {
     held_.push(asker);
@@ -189,54 +224,78 @@ inline bool TimedCache::start_miss(Asker& asker) {
   if (UNLIKELY(free_slots_ == 0)) return false;
 
   --free_slots_;
-  if (UNLIKELY(is_blocked())) wary_ = true;
   ++totals.misses;
   ++context.fetches;
   asker.outcome = Outcome::kMiss;
   asker.contents = context.contents;
   asker.last_joined = &asker;
-  bank_of(id).add(stamp, &asker);
   Trip trip{.now = around_.calendar.now(), .time = fill_};
   around_.pcie.read(trip, Traffic::kControl, fetch_);
   slot_time_ += trip.end() - trip.now;
   around_.pipeline.book(trip.now, miss_);
-  totals.pipeline += miss_;
-  around_.calendar.schedule(asker, Event::Kind::kFetched, trip.end());
+  around_.calendar.schedule(asker, asker.kind, trip.end());
+  bank_of(id).add(stamp, &asker);
   return true;
 }
 
-inline void TimedCache::fill(Asker& fetcher) {
-  const nic::ContextId id = id_of(fetcher.owner, fetcher.line);
+template <ContextType kType>
+void TimedCache<kType>::fill(Asker& fetcher) {
+  const uint32_t owner = fetcher.owner;
+  const uint32_t line = kTranslates ? fetcher.line : 0;
+  const nic::ContextId id = id_of(owner, line);
   bank_of(id).remove(&fetcher);
   ++free_slots_;
-  wary_ = around_.watched;
-  HostContext& context = host_[fetcher.owner];
+  const uint64_t stamp = present_stamp(owner, line);
+  Entry& room = UNLIKELY(may_have_room_) ? find_room(stamp) : evict(sets_.next_victim(id));
+  room = {stamp, owner, fetcher.contents};
+
+  HostContext& context = host_[owner];
   --context.fetches;
   fetcher.stale = fetcher.contents != context.contents;
-
-  const uint64_t stamp = nic::stamp_of(id, context.version & ~nic::Guard::kHeld);
-  const auto reclaim = [&](Entry& entry) {
-    if (nic::is_outdated(entry.stamp, host_[entry.owner].version)) entry.stamp = 0;
-  };
-  const auto make_room = [&](auto how) {
-    return sets_.make_room(id, how, [&](Entry& victim) { evict(victim); });
-  };
-  // Without merging, another fetch of the same context may have come first.
-  Entry* room = policy_ == MissPolicy::kNonBlocking ? sets_.find(stamp) : nullptr;
-  if (room == nullptr) room = ever_changed_ ? make_room(reclaim) : make_room([](Entry&) {});
-  *room = {stamp, fetcher.owner, fetcher.contents};
-  shortcut(fetcher.owner) =
-      context.is_held() || fetcher.stale ? HostContext::kNoShortcut : fetcher.line;
+  shortcuts_[owner] = UNLIKELY(context.is_held() || fetcher.stale) ? Asker::kNoLine : line;
   if (UNLIKELY(!queued_.empty())) retry_queued();
 }
 
-inline void TimedCache::evict(Entry& entry) {
+template <ContextType kType>
+[[gnu::noinline, gnu::flatten]] auto TimedCache<kType>::find_room(uint64_t stamp) -> Entry& {
+  // Without merging, another fetch of the same context may have come first.
+  const bool may_be_there = policy_ == MissPolicy::kNonBlocking;
+  if (Entry* same = may_be_there ? sets_.find(stamp) : nullptr) return *same;
+  const auto reclaim = [&](Entry& entry) {
+    if (ever_changed_ && nic::is_outdated(entry.stamp, host_[entry.owner].version)) entry.stamp = 0;
+  };
+  bool evicts = false;
+  Entry& room = *sets_.make_room(nic::id_in(stamp), reclaim, [&](Entry& victim) {
+    evict(victim);
+    evicts = true;
+  });
+  if (!evicts && !ever_changed_ && !may_be_there) may_have_room_ = --never_used_ > 0;
+  was_full_ |= evicts || !may_have_room_;
+  return room;
+}
+
+template <ContextType kType>
+auto TimedCache<kType>::evict(Entry& entry) -> Entry& {
   entry.stamp = 0;
-  shortcut(entry.owner) = HostContext::kNoShortcut;
-  if (!dirtied_) return;
-  ++totals.write_backs;
-  Trip unawaited{around_.calendar.now()};
-  around_.pcie.write(unawaited, write_back_);
+  shortcuts_[entry.owner] = Asker::kNoLine;
+  if (kDirtied) {
+    ++totals.write_backs;
+    Trip unawaited{around_.calendar.now()};
+    around_.pcie.write(unawaited, write_back_);
+  }
+  return entry;
+}
+
+template <ContextType kType>
+[[gnu::noinline, gnu::flatten]] void TimedCache<kType>::retry_queued() {
+  while (!queued_.empty() && !is_blocked()) {
+    Asker& asker = queued_.pop();
+    if (search(asker)) {
+      around_.calendar.schedule(asker, asker.kind, around_.calendar.now());
+    } else if (!start_miss(asker)) {
+      return queued_.push_front(asker);
+    }
+  }
 }
 
 }  // namespace verbatim::model

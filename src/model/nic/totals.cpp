@@ -57,8 +57,15 @@ CacheTotals Totals::cache(ContextType type) const {
     sum.stale_reads += one.stale_reads;
     sum.stall += one.stall;
     sum.pipeline += one.pipeline;
+    sum.was_full |= one.was_full;
   }
   return sum;
+}
+
+bool Totals::filled_a_cache() const {
+  return std::ranges::any_of(adapters, [](const AdapterTotals& adapter) {
+    return std::ranges::any_of(adapter.caches, &CacheTotals::was_full);
+  });
 }
 
 Bottleneck Totals::bottleneck() const {

@@ -41,6 +41,8 @@ struct CacheTotals {
   Waits stall = 0;
   /// What the misses took of the pipeline's own time.
   Picoseconds pipeline = 0;
+  /// Whether it has ever run out of room. If not, a larger one would have done just the same.
+  bool was_full = false;
 
   uint64_t lookups() const { return hits + misses + merges; }
 };
@@ -76,6 +78,7 @@ struct Totals {
   uint64_t requests() const;
   /// One type of cache, summed over the adapters.
   CacheTotals cache(ContextType type) const;
+  bool filled_a_cache() const;
   Bottleneck bottleneck() const;
 };
 

@@ -29,7 +29,6 @@ inline constexpr uint32_t kMaxAdapters = 1U << 12;
 inline constexpr uint32_t kMaxObjects = 1U << 24;
 inline constexpr uint32_t kMaxThreads = 1U << 20;
 inline constexpr uint32_t kMaxInlineBytes = 4096;
-inline constexpr uint8_t kMaxPageShift = 40;
 
 enum class ContextType : uint8_t { kQpc, kCqc, kMpt, kMtt };
 inline constexpr size_t kContextTypes = 4;
@@ -51,6 +50,7 @@ struct End {
   /// The requester's send CQ, or the responder's receive CQ.
   CqId cq{};
   AdapterId adapter{};
+  /// At most 40.
   uint8_t page_shift = 12;
 };
 

@@ -72,7 +72,11 @@ Objects::Qp& Objects::peer_of(const Qp& qp, QpNumber target) {
   constexpr uint32_t kElsewhere = 1U << 31;
   const QpNumber number = target != QpNumber{} ? target : qp.peer;
   const QpNumber key = number != QpNumber{} ? number : QpNumber{raw(qp.is.qp) ^ kElsewhere};
-  if (Qp* peer = find(key)) return *peer;
+  Qp* peer = find(key);
+  return LIKELY(peer != nullptr) ? *peer : invent(key, number);
+}
+
+[[gnu::noinline]] Objects::Qp& Objects::invent(QpNumber key, QpNumber number) {
   ++invented_;
   return qps_[key] = {&process(kUnrecorded), {.qp = number, .transport = Transport::kRc}};
 }
@@ -99,7 +103,11 @@ Objects::Region* Objects::find(LKey key) {
 }
 
 Objects::Region& Objects::find_or_invent(RKey key, Process& owner) {
-  if (Region* known = find(key)) return *known;
+  Region* known = find(key);
+  return LIKELY(known != nullptr) ? *known : invent(key, owner);
+}
+
+[[gnu::noinline]] Objects::Region& Objects::invent(RKey key, Process& owner) {
   ++invented_;
   return put(owner, {.rkey = key}, {}, scenario_.has(Remedy::kMergeRegions));
 }
@@ -113,7 +121,7 @@ void Objects::forget_invented() {
   remove(process(kUnrecorded));
   regions_.erase_if([this](const Region& region) {
     if (find(region.is.lkey) == &region) return false;
-    if (region.id) release(*region.process->adapter, ContextType::kMpt, raw(*region.id));
+    if (region.has_own_id()) release(region.adapter, ContextType::kMpt, raw(region.id));
     return true;
   });
   invented_ = 0;
@@ -133,7 +141,9 @@ void Objects::forget_invented() {
 
 uint32_t Objects::take(Process& process, ContextType type) {
   const AdapterId adapter = adapter_of(process);
-  return adapters_[raw(adapter)].numbers[raw(type)].take(process.pid);
+  const uint32_t number = adapters_[raw(adapter)].numbers[raw(type)].take(process.pid);
+  model_.introduce(adapter, type, number);
+  return number;
 }
 
 void Objects::release(AdapterId adapter, ContextType type, uint32_t number) {
@@ -152,7 +162,8 @@ CqId Objects::id_of(Process& process, trace::ObjectId object) {
   Process& owner = *qp.process;
   const QpId id{take(owner, ContextType::kQpc)};
   if (tally_ != nullptr) tally_->name(*owner.adapter, id, {qp.is.qp, owner.pid, qp.created});
-  return {id, id_of(owner, qp.is.send_cq), id_of(owner, qp.is.receive_cq)};
+  return {{.qp = id, .cq = id_of(owner, qp.is.send_cq), .adapter = *owner.adapter},
+          {.qp = id, .cq = id_of(owner, qp.is.receive_cq), .adapter = *owner.adapter}};
 }
 
 /// The first few QPs toward a process keep their contexts, and the rest take those in turn.
@@ -166,16 +177,14 @@ CqId Objects::id_of(Process& process, trace::ObjectId object) {
   return shared.back();
 }
 
-End Objects::end_of(Qp& qp, const Qp& other, bool sends) {
-  if (!qp.contexts) {
+const Objects::QpContexts& Objects::contexts_of(Qp& qp, const Qp& other) {
+  if (UNLIKELY(!qp.contexts)) {
     qp.contexts = scenario_.has(Remedy::kShareQps) ? shared_contexts(qp, other) : make_contexts(qp);
   }
-  return {.qp = qp.contexts->qp,
-          .cq = sends ? qp.contexts->send_cq : qp.contexts->receive_cq,
-          .adapter = *qp.process->adapter};
+  return *qp.contexts;
 }
 
-[[gnu::noinline]] RegionId Objects::new_id(const Region& region) {
+RegionId Objects::new_id(const Region& region) {
   Process& owner = *region.process;
   const RegionId id{take(owner, ContextType::kMpt)};
   if (tally_ != nullptr) {
@@ -187,16 +196,22 @@ End Objects::end_of(Qp& qp, const Qp& other, bool sends) {
 }
 
 RegionId Objects::id_to_clear(const Region& region) {
-  return region.id ? *region.id : RegionId{take(*region.process, ContextType::kMpt)};
+  return region.has_own_id() ? region.id : RegionId{take(*region.process, ContextType::kMpt)};
+}
+
+/// False if the region is another adapter's: the key is a wrong one, and the request fails.
+[[gnu::noinline]] bool Objects::give_id(Region& region, AdapterId adapter) {
+  Process& owner = *region.process;
+  if (adapter_of(owner) != adapter) return false;
+  if (region.pooled && !owner.pool) owner.pool = new_id(region);
+  region.id = region.pooled ? *owner.pool : new_id(region);
+  region.adapter = adapter;
+  return true;
 }
 
 void Objects::set_buffer(End& end, Region& region, uint64_t address) {
-  Process& owner = *region.process;
-  // The key is a wrong one, and the request fails.
-  if (UNLIKELY(owner.adapter != end.adapter) && adapter_of(owner) != end.adapter) return;
-  std::optional<RegionId>& id = region.pooled ? owner.pool : region.id;
-  if (UNLIKELY(!id)) id = new_id(region);
-  end.region = *id;
+  if (UNLIKELY(region.adapter != end.adapter) && !give_id(region, end.adapter)) return;
+  end.region = region.id;
   end.address = address;
   end.page_shift = region.page_shift;
 }

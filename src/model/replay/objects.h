@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "model/nic/model.h"
 #include "model/replay/index.h"
 #include "model/replay/scenario.h"
 #include "model/replay/tally.h"
@@ -19,6 +20,7 @@ namespace verbatim::model::replay {
 class Objects {
  public:
   static constexpr trace::Pid kUnrecorded{};
+  static constexpr AdapterId kNoAdapter{kMaxAdapters};
 
   /// How far a QP's sender has got: a request, and all before it.
   struct Progress {
@@ -47,10 +49,10 @@ class Objects {
     std::optional<CqId> id;
   };
 
+  /// A QP's end of its own requests, and of its peer's, before they have a buffer.
   struct QpContexts {
-    QpId qp;
-    CqId send_cq;
-    CqId receive_cq;
+    End sending;
+    End receiving;
   };
 
   struct Process {
@@ -67,6 +69,10 @@ class Objects {
     /// For the remedies. The QPs are by the process at their other end.
     std::map<std::pair<trace::Pid, Transport>, std::deque<QpContexts>> shared_qps;
     std::optional<RegionId> pool;
+    /// Setting up and tearing down are left out. So a change is made only once its process, having
+    /// had traffic, goes on to post or to register.
+    std::vector<std::pair<trace::ThreadId, Change>> pending;
+    bool has_deregistered = false;
   };
 
   struct Qp {
@@ -87,13 +93,17 @@ class Objects {
     trace::StackId registered;
     bool pooled;
     uint8_t page_shift;
-    std::optional<RegionId> id;
+    /// Once it has had traffic. A pooled one's is that of its pool.
+    RegionId id = kNoRegion;
+    AdapterId adapter = kNoAdapter;
 
+    bool has_own_id() const { return id != kNoRegion && !pooled; }
     uint64_t address_of(uint64_t iova) const { return is.address + (iova - is.iova); }
   };
 
   /// `tally` may be null.
-  Objects(const Scenario& scenario, Tally* tally) : scenario_(scenario), tally_(tally) {}
+  Objects(const Scenario& scenario, NicModel& model, Tally* tally)
+      : scenario_(scenario), model_(model), tally_(tally) {}
 
   Process& process(trace::Pid pid);
   /// Its ids are free at once, so the model must have finished with them.
@@ -116,8 +126,8 @@ class Objects {
   size_t invented() const { return invented_; }
   void forget_invented();
 
-  /// `qp`'s end of a request that goes to or comes from `other`.
-  End end_of(Qp& qp, const Qp& other, bool sends);
+  /// For a request that goes to or comes from `other`.
+  const QpContexts& contexts_of(Qp& qp, const Qp& other);
   void set_buffer(End& end, Region& region, uint64_t address);
   /// One that has had no traffic, or is pooled, gets a context only for this.
   RegionId id_to_clear(const Region& region);
@@ -150,12 +160,16 @@ class Objects {
   uint32_t take(Process& process, ContextType type);
   Region& put(Process& owner, const trace::Registered& registered, trace::StackId site,
               bool pooled);
+  bool give_id(Region& region, AdapterId adapter);
   RegionId new_id(const Region& region);
+  Qp& invent(QpNumber key, QpNumber number);
+  Region& invent(RKey key, Process& owner);
   CqId id_of(Process& process, trace::ObjectId cq);
   QpContexts make_contexts(Qp& qp);
   QpContexts shared_contexts(Qp& qp, const Qp& other);
 
   const Scenario& scenario_;
+  NicModel& model_;
   Tally* tally_;
   Index<trace::Pid, Process> processes_;
   Index<QpNumber, Qp> qps_;

@@ -25,8 +25,8 @@ class Player {
   Player(uint32_t run, const Scenario& scenario, Tally* tally)
       : run_(run),
         scenario_(scenario),
-        objects_(scenario, tally),
         model_(scenario.nic, tally),
+        objects_(scenario, model_, tally),
         threads_(model_, scenario.has(Remedy::kBatchPosts)) {
     model_.when_cleared([this](const Change& change) {
       if (Tag::of(change.origin).ends) objects_.release(change.adapter, change.type, change.number);
@@ -34,10 +34,7 @@ class Player {
   }
 
   void handle(const Event& event) {
-    if (objects_.invented() > kMaxInvented) {
-      threads_.drain();
-      objects_.forget_invented();
-    }
+    if (UNLIKELY(objects_.invented() > kMaxInvented)) forget_invented();
     std::visit([&](const auto& what) { on(event, what); }, event.body);
   }
 
@@ -54,12 +51,10 @@ class Player {
   }
 
  private:
-  /// Setting up and tearing down are left out. So a change is made only once its process, having
-  /// had traffic, goes on to post or to register.
-  struct Pending {
-    std::vector<std::pair<trace::ThreadId, Change>> changes;
-    bool has_deregistered = false;
-  };
+  [[gnu::noinline]] void forget_invented() {
+    threads_.drain();
+    objects_.forget_invented();
+  }
 
   void on(const Event& /*event*/, const auto& /*what*/) {}
 
@@ -82,7 +77,6 @@ class Player {
     const Process& process = objects_.process(event.process);
     if (process.adapter) threads_.drain();
     if (caches_ && process.ours) caches_->forget(event.process);
-    pending_.erase(event.process);
     objects_.remove(process);
   }
 
@@ -128,7 +122,7 @@ class Player {
     Process& process = objects_.process(event.process);
     objects_.add(process, region, event.stack);
     make_changes(process);
-    if (!pending_[process.pid].has_deregistered) return;
+    if (!process.has_deregistered) return;
     const bool pins = (region.access & IBV_ACCESS_ON_DEMAND) == 0;
     const uint64_t pages = pins ? region.length / std::max(region.page_bytes, os::kPageBytes) : 0;
     threads_[event.thread].work(kRegistrationWork + Picoseconds(pages) * kPinningWorkPerPage);
@@ -146,25 +140,24 @@ class Player {
 
   void defer(const Event& event, const Qp& qp, bool destroys) {
     if (!qp.contexts || scenario_.has(Remedy::kShareQps)) return;
-    defer(event, *qp.process, ContextType::kQpc, raw(qp.contexts->qp), destroys);
+    defer(event, *qp.process, ContextType::kQpc, raw(qp.contexts->sending.qp), destroys);
   }
 
-  void defer(const Event& event, const Process& process, ContextType type, uint32_t number,
+  void defer(const Event& event, Process& process, ContextType type, uint32_t number,
              bool destroys) {
-    pending_[process.pid].changes.emplace_back(
+    process.pending.emplace_back(
         event.thread,
         Change{{}, *process.adapter, type, number, Tag{event.stack, destroys}.origin()});
   }
 
-  void make_changes(const Process& process) {
-    Pending& pending = pending_[process.pid];
-    for (const auto& [thread, change] : pending.changes) {
+  [[gnu::noinline]] void make_changes(Process& process) {
+    for (const auto& [thread, change] : process.pending) {
       threads_.change(threads_[thread], change);
       if (change.type != ContextType::kMpt) continue;
-      pending.has_deregistered = true;
+      process.has_deregistered = true;
       ++result_.deregistrations;
     }
-    pending.changes.clear();
+    process.pending.clear();
   }
 
   // Requests.
@@ -174,8 +167,8 @@ class Player {
     if (qp == nullptr) return;
     Qp& peer = objects_.peer_of(*qp, post.target);
     if (!qp->process->ours && !peer.process->ours) return;
-    make_changes(*qp->process);
-    threads_.count(event.thread, *qp, post.slot);
+    if (UNLIKELY(!qp->process->pending.empty())) make_changes(*qp->process);
+    Threads::Thread& thread = threads_.count(event.thread, *qp, post.slot);
     if (is_in(post.opcode, kLocalOnly)) return;
 
     Request request = begin_request(*qp, peer, post.opcode, post.length, event.stack);
@@ -192,34 +185,38 @@ class Player {
     }
     result_.to_unrecorded += peer.process->pid == Objects::kUnrecorded ? 1 : 0;
     result_.doorbells += post.chained ? 0 : 1;
-    const bool gathers = (post.flags & IBV_SEND_INLINE) == 0;
-    issue(threads_[event.thread], request, gathers ? event.sges : event.sges.first(0),
-          post.chained);
+    std::span<const ibv_sge> sges = event.sges;
+    if ((post.flags & IBV_SEND_INLINE) != 0) sges = {};
+    const uint32_t window = std::max(thread.outstanding, 1U) * std::max<size_t>(sges.size(), 1);
+    bool chained = post.chained;
+    // The model takes one scatter entry at a time.
+    for (; UNLIKELY(sges.size() > 1); sges = sges.subspan(1)) {
+      threads_.post(thread, cut_off(request, sges.front()), window, std::exchange(chained, true));
+    }
+    if (!sges.empty()) use_buffer(request, sges.front());
+    threads_.post(thread, request, window, chained);
   }
 
-  /// The model takes one scatter entry at a time.
-  void issue(Threads::Thread& thread, Request& request, std::span<const ibv_sge> sges,
-             bool chained) {
-    const uint32_t window = std::max(thread.outstanding, 1U) * std::max<size_t>(sges.size(), 1);
-    const bool fetches = is_in(request.opcode, kFetches);
-    for (const ibv_sge& sge : sges) {
-      request.local.region = kNoRegion;
-      if (Region* region = sge.length > 0 ? objects_.find(LKey{sge.lkey}) : nullptr) {
-        const uint64_t address = region->address_of(sge.addr);
-        objects_.set_buffer(request.local, *region, address);
-        dma(request, *region, address, sge.length, fetches ? kStore : kLoad);
-      }
-      if (&sge == &sges.back()) break;
-      Request part = request;
-      part.origin = Tag{Tag::of(request.origin).site, false}.origin();
-      part.opcode = fetches ? Opcode::kRead : Opcode::kWrite;
-      part.bytes = std::min(sge.length, request.bytes);
-      part.signalled = false;
-      threads_.post(thread, part, window, std::exchange(chained, true));
-      request.bytes -= part.bytes;
-      request.remote.address += part.bytes;
-    }
-    threads_.post(thread, request, window, chained);
+  [[gnu::noinline]] Request cut_off(Request& request, const ibv_sge& sge) {
+    use_buffer(request, sge);
+    Request part = request;
+    part.origin = Tag{Tag::of(request.origin).site, false}.origin();
+    part.opcode = is_in(request.opcode, kFetches) ? Opcode::kRead : Opcode::kWrite;
+    part.bytes = std::min(sge.length, request.bytes);
+    part.signalled = false;
+    request.local.region = kNoRegion;
+    request.bytes -= part.bytes;
+    request.remote.address += part.bytes;
+    return part;
+  }
+
+  void use_buffer(Request& request, const ibv_sge& sge) {
+    Region* region = sge.length > 0 ? objects_.find(LKey{sge.lkey}) : nullptr;
+    if (region == nullptr) return;
+    const uint64_t address = region->address_of(sge.addr);
+    objects_.set_buffer(request.local, *region, address);
+    if (!is_followed(*region)) return;
+    dma(request, *region, address, sge.length, is_in(request.opcode, kFetches) ? kStore : kLoad);
   }
 
   Request begin_request(Qp& from, Qp& to, Opcode opcode, uint64_t length, trace::StackId site) {
@@ -229,8 +226,8 @@ class Player {
     const auto bytes = static_cast<uint32_t>(std::min(length, limits::kMessageBytes));
     ++result_.requests;
     result_.bytes += bytes;
-    return {.local = objects_.end_of(from, to, true),
-            .remote = objects_.end_of(to, from, false),
+    return {.local = objects_.contexts_of(from, to).sending,
+            .remote = objects_.contexts_of(to, from).receiving,
             .bytes = bytes,
             .opcode = opcode,
             .reliable = is_reliable(from.is.transport) && is_reliable(to.is.transport),
@@ -244,6 +241,7 @@ class Player {
       address ^= trace::mix(result_.requests) % kAtomicShards * host::kLineBytes;
     }
     objects_.set_buffer(request.remote, region, address);
+    if (!is_followed(region)) return;
     const host::Operation plain = request.opcode == Opcode::kRead ? kLoad : kStore;
     dma(request, region, address, request.bytes, atomic ? kAtomic : plain);
   }
@@ -263,7 +261,8 @@ class Player {
     return qp.process->receive_queues[qp.is.receive_queue];
   }
 
-  void deliver(Request& request, Qp& to, const Objects::ReceiveQueue::Message& message) {
+  [[gnu::noinline, gnu::flatten]] void deliver(Request& request, Qp& to,
+                                               const Objects::ReceiveQueue::Message& message) {
     if (to.process->pid == Objects::kUnrecorded) return;
     Objects::ReceiveQueue& queue = queue_of(to);
     if (!request.reliable && queue.posted.empty()) return;
@@ -284,11 +283,11 @@ class Player {
       if (region == nullptr) continue;
       const uint64_t address = region->address_of(sge.addr);
       if (request.remote.region == kNoRegion) objects_.set_buffer(request.remote, *region, address);
-      dma(request, *region, address, part, kStore);
+      if (is_followed(*region)) dma(request, *region, address, part, kStore);
     }
   }
 
-  void on(const Event& /*event*/, const trace::Polled& polled) {
+  [[gnu::flatten]] void on(const Event& /*event*/, const trace::Polled& polled) {
     Qp* qp = objects_.find(polled.qp);
     if (qp == nullptr) return;
     if (!polled.receive) return threads_.retire(*qp, polled.slot);
@@ -339,11 +338,14 @@ class Player {
 
   uint64_t now_ns() const { return model_.now() / kNanosecond; }
 
-  void dma(const Request& request, const Region& region, uint64_t address, uint64_t length,
-           host::Operation operation) {
-    const Process& owner = *region.process;
-    if (!owner.observed || !follows(owner) || region.is.device_memory || length == 0) return;
-    caches().access({owner.pid, host::kNic, Tag::of(request.origin).site,
+  bool is_followed(const Region& region) const {
+    return region.process->observed && follows(*region.process) && !region.is.device_memory;
+  }
+
+  [[gnu::noinline]] void dma(const Request& request, const Region& region, uint64_t address,
+                             uint64_t length, host::Operation operation) {
+    if (length == 0) return;
+    caches().access({region.process->pid, host::kNic, Tag::of(request.origin).site,
                      address % limits::kAddressEnd, std::min(length, limits::kMessageBytes),
                      operation, 1, 0, now_ns()});
   }
@@ -370,11 +372,10 @@ class Player {
 
   uint32_t run_;
   const Scenario& scenario_;
-  Objects objects_;
   NicModel model_;
+  Objects objects_;
   Threads threads_;
   std::optional<host::Coherence> caches_;
-  Index<trace::Pid, Pending> pending_;
   Replay result_;
 };
 

@@ -95,28 +95,32 @@ Profile::Interval& Tally::interval(Picoseconds at) {
   timeline_end_ = std::ssize(timeline_) << interval_shift_;
 }
 
-void Tally::looked_up(const Request& request, const Lookup& lookup) {
+void Tally::for_each_sum(const Request& request, const Lookup& lookup, auto add_to) {
   const End& end = *lookup.end;
-  const size_t type = raw(lookup.type);
   Adapter& owner = adapters_[raw(end.adapter)];
-  SiteRow& posted = sites_[raw(Tag::of(request.origin).site)];
-  const auto for_each_sum = [&](auto add_to) {
-    if (lookup.type >= ContextType::kMpt) add_to(owner.regions[raw(end.region)].lookups);
-    add_to(owner.qps[raw(end.qp)].lookups);
-    add_to(posted.calls.lookups);
-    add_to(interval(lookup.at).lookups[type]);
-  };
-  if (lookup.outcome == Outcome::kHit && lookup.stall == 0) {
-    return for_each_sum([](Profile::Lookups& sum) { ++sum.hits; });
-  }
+  if (lookup.type >= ContextType::kMpt) add_to(owner.regions[raw(end.region)].lookups);
+  add_to(owner.qps[raw(end.qp)].lookups);
+  add_to(sites_[raw(Tag::of(request.origin).site)].calls.lookups);
+  add_to(interval(lookup.at).lookups[raw(lookup.type)]);
+}
+
+[[gnu::flatten]] void Tally::looked_up(const Request& request, const Lookup& lookup) {
+  if (lookup.outcome != Outcome::kHit || lookup.stall != 0) return waited(request, lookup);
+  for_each_sum(request, lookup, [](Profile::Lookups& sum) { ++sum.hits; });
+}
+
+[[gnu::noinline]] void Tally::waited(const Request& request, const Lookup& lookup) {
   const Profile::Lookups one{lookup.outcome == Outcome::kHit, lookup.outcome == Outcome::kMiss,
                              lookup.outcome == Outcome::kMerge, nanoseconds(lookup.stall)};
-  for_each_sum([&](Profile::Lookups& sum) { add(sum, one); });
+  for_each_sum(request, lookup, [&](Profile::Lookups& sum) { add(sum, one); });
+  const End& end = *lookup.end;
+  const Adapter& owner = adapters_[raw(end.adapter)];
+  const size_t type = raw(lookup.type);
   const Profile::Site made = lookup.type == ContextType::kQpc ? owner.qps[raw(end.qp)].created
                              : lookup.type == ContextType::kCqc
                                  ? owner.cqs[raw(end.cq)]
                                  : owner.regions[raw(end.region)].registered;
-  posted.blame[type].suffered_ns += one.stall_ns;
+  sites_[raw(Tag::of(request.origin).site)].blame[type].suffered_ns += one.stall_ns;
   sites_[raw(made)].blame[type].caused_ns += one.stall_ns;
 }
 

@@ -74,6 +74,8 @@ class Tally final : public Observer {
   };
 
   Profile::Site most(os::FunctionRef<double(const SiteRow&)> measure) const;
+  void for_each_sum(const Request& request, const Lookup& lookup, auto add_to);
+  void waited(const Request& request, const Lookup& lookup);
   Adapter& adapter(AdapterId id);
   Profile::Interval& interval(Picoseconds at);
   void extend_timeline(Picoseconds to);

@@ -28,7 +28,16 @@ void Threads::end(trace::ThreadId thread) {
   threads_.erase(thread);
 }
 
-void Threads::count(trace::ThreadId poster, Objects::Qp& qp, trace::Slot slot) {
+Threads::Thread& Threads::count(trace::ThreadId poster, Objects::Qp& qp, trace::Slot slot) {
+  if (UNLIKELY(slot != qp.posted || poster != qp.poster)) hand_over(qp, poster, slot);
+  ++qp.posted;
+  Thread& thread = (*this)[poster];
+  ++thread.outstanding;
+  return thread;
+}
+
+[[gnu::noinline]] void Threads::hand_over(Objects::Qp& qp, trace::ThreadId poster,
+                                          trace::Slot slot) {
   // A gap means that the QP was reset, or that the trace began after it.
   if (slot != qp.posted) {
     retire_all(qp);
@@ -41,8 +50,6 @@ void Threads::count(trace::ThreadId poster, Objects::Qp& qp, trace::Slot slot) {
     qp.poster = poster;
     (*this)[poster].outstanding += trace::Slot(qp.posted - oldest);
   }
-  ++qp.posted;
-  ++(*this)[poster].outstanding;
 }
 
 void Threads::retire(Objects::Qp& qp, trace::Slot slot) {
@@ -57,17 +64,19 @@ void Threads::retire(Objects::Qp& qp, trace::Slot slot) {
 void Threads::release(Thread& thread, bool rings) {
   if (!thread.held) return;
   Request& request = *thread.held;
-  request.rings_doorbell = rings;
   if (rings) {
-    request.pace.work += kDoorbellWork;
     thread.worked += kDoorbellWork;
     thread.chain = 0;
+  } else {
+    request.rings_doorbell = false;
+    request.pace.work -= kDoorbellWork;
   }
   model_.post(request);
   thread.held.reset();
 }
 
-void Threads::post(Thread& thread, const Request& request, uint32_t window, bool chained) {
+[[gnu::noinline, gnu::flatten]] void Threads::post(Thread& thread, const Request& request,
+                                                   uint32_t window, bool chained) {
   // A list may take half of the window, so that the NIC has the other half meanwhile.
   const bool joins = batches_ && thread.held && !chained && thread.chain < kBatchSize &&
                      2 * thread.chain < window && thread.held->local.qp == request.local.qp &&
@@ -75,7 +84,8 @@ void Threads::post(Thread& thread, const Request& request, uint32_t window, bool
   if (joins) thread.held->signalled = false;
   release(thread, !(chained || joins) || thread.chain >= window);
   thread.work(kRequestWork);
-  thread.held.emplace(request).pace = {thread.id, window, std::exchange(thread.owed, 0)};
+  thread.held = request;
+  thread.held->pace = {thread.id, window, std::exchange(thread.owed, 0) + kDoorbellWork};
   ++thread.chain;
 }
 

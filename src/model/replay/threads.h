@@ -20,7 +20,7 @@ class Threads {
     /// Since its last post, and in all.
     Picoseconds owed = 0;
     Picoseconds worked = 0;
-    /// Its last request, until the next shows whether they share a doorbell.
+    /// Its last request, with a doorbell of its own until the next shows that they share one.
     std::optional<Request> held;
     uint32_t chain = 0;
 
@@ -39,8 +39,8 @@ class Threads {
   }
   void end(trace::ThreadId thread);
 
-  /// The request counts as outstanding until it is retired.
-  void count(trace::ThreadId poster, Objects::Qp& qp, trace::Slot slot);
+  /// The request counts as outstanding until it is retired. Gives the poster.
+  Thread& count(trace::ThreadId poster, Objects::Qp& qp, trace::Slot slot);
   /// The program knows that this request and those before it have finished.
   void retire(Objects::Qp& qp, trace::Slot slot);
   void retire_all(Objects::Qp& qp) { retire(qp, qp.posted - 1); }
@@ -58,6 +58,7 @@ class Threads {
 
  private:
   Thread& add(trace::ThreadId thread);
+  void hand_over(Objects::Qp& qp, trace::ThreadId poster, trace::Slot slot);
   void release(Thread& thread, bool rings);
 
   NicModel& model_;

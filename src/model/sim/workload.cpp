@@ -6,6 +6,7 @@
 
 #include "model/nic/servers.h"
 #include "os/error.h"
+#include "os/likely.h"
 
 namespace verbatim::model {
 namespace {
@@ -29,7 +30,9 @@ class Generator {
       : workload_(workload), model_(model), state_(workload.seed) {
     for (uint32_t issuer = 0; issuer < workload.clients; ++issuer) {
       for (uint32_t index = 0; index < workload.threads; ++index) add_poster(issuer, index);
+      introduce(posters_.back().request.local.adapter, workload.qps);
     }
+    introduce(AdapterId{0}, workload.clients * workload.qps);
     for (const Poster& poster : posters_) refill(poster.request.pace.thread);
   }
 
@@ -49,6 +52,13 @@ class Generator {
     uint64_t batches, posted, cleared;
   };
 
+  /// The region after those that are served is each adapter's local buffer.
+  void introduce(AdapterId adapter, uint32_t qps) {
+    model_.introduce(adapter, ContextType::kQpc, qps - 1);
+    model_.introduce(adapter, ContextType::kCqc, qps - workload_.qps + workload_.cqs - 1);
+    model_.introduce(adapter, ContextType::kMpt, workload_.mrs);
+  }
+
   void post_batch(Poster& poster) {
     Request& request = poster.request;
     const uint32_t qp = poster.first_qp + pick(poster.batches++, poster.qps);
@@ -56,13 +66,14 @@ class Generator {
     const uint32_t peer = workload_.symmetric ? (qp + workload_.qps / 2) % workload_.qps : qp;
     set_queues(request.local, 0, qp);
     set_queues(request.remote, poster.peers_first, peer);
+    request.pace.window = poster.window - workload_.batch + 1;
     for (uint32_t left = workload_.batch; left > 0; --left) {
-      request.pace.window = left == workload_.batch ? poster.window - left + 1 : UINT32_MAX;
       request.signalled = request.rings_doorbell = left == 1;
       request.remote.region = RegionId(pick(poster.posted, workload_.mrs));
       request.remote.address = workload_.size * pick(poster.posted / workload_.mrs, places_);
       ++poster.posted;
       model_.post(request);
+      request.pace.window = NicModel::kMaxWindow;
     }
     if (workload_.clear_every != 0 && poster.posted - poster.cleared >= workload_.clear_every) {
       poster.cleared = poster.posted;
@@ -101,7 +112,7 @@ class Generator {
 
   uint64_t pick(uint64_t turn, uint64_t choices) {
     if (choices == 1) return 0;
-    if (workload_.pattern == Workload::Pattern::kSequential) return turn % choices;
+    if (UNLIKELY(workload_.pattern == Workload::Pattern::kSequential)) return turn % choices;
     // SplitMix64, so that a seed gives the same run with any standard library.
     uint64_t bits = state_ += 0x9e3779b97f4a7c15;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;

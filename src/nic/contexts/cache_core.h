@@ -49,9 +49,12 @@ class CacheSets {
     return nullptr;
   }
 
+  /// The sets share one turn for their victims, which makes the choice within each as good as
+  /// random.
+  Entry& next_victim(ContextId id) { return entry(id, next_victim_++ % geometry_.ways); }
+
   /// An empty way for `id`, or null if all are in use. `reclaim` empties an entry if it is
-  /// outdated, and `evict` does unless it is in use. The sets share one turn for their victims,
-  /// which makes the choice within each as good as random.
+  /// outdated, and `evict` does unless it is in use.
   template <class Reclaim, class Evict>
   Entry* make_room(ContextId id, Reclaim reclaim, Evict evict) {
     for (uint32_t way = 0; way < geometry_.ways; ++way) {
@@ -60,7 +63,7 @@ class CacheSets {
       if (candidate.stamp == 0) return &candidate;
     }
     for (uint32_t tries = 0; tries < geometry_.ways; ++tries) {
-      Entry& victim = entry(id, next_victim_++ % geometry_.ways);
+      Entry& victim = next_victim(id);
       evict(victim);
       if (victim.stamp == 0) return &victim;
     }
@@ -90,7 +93,9 @@ class MissTable {
 
   void remove(Fetcher fetcher) {
     const auto found = std::ranges::find(misses_, fetcher, &Miss::fetcher);
-    if (found != misses_.end()) misses_.erase(found);
+    if (found == misses_.end()) return;
+    *found = misses_.back();
+    misses_.pop_back();
   }
 
  private:
