@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <set>
+#include <span>
 
 #include "model/parallel.h"
 #include "model/replay/advice.h"
@@ -115,10 +116,18 @@ class Profiler {
       scales.push_back(std::ldexp(1, power));
       scenarios.emplace_back(scenario_).nic = with_caches_scaled(scenario_.nic, scales.back());
     }
-    const std::vector<Replay> replays = play_all(scenarios);
+    // Caches that never ran out of room would have done just the same had they been larger.
+    std::span<const Scenario> untried = scenarios;
+    std::vector<Replay> replays;
+    if (!baseline_.totals.filled_a_cache()) {
+      replays = play_all(untried.first(1));
+      untried = untried.subspan(1, replays[0].totals.filled_a_cache() ? scales.size() / 2 - 1 : 0);
+    }
+    std::ranges::move(play_all(untried), std::back_inserter(replays));
     add_cache_size(1, scenario_.nic, baseline_);
     for (size_t index = 0; index < scales.size(); ++index) {
-      add_cache_size(scales[index], scenarios[index].nic, replays[index]);
+      add_cache_size(scales[index], scenarios[index].nic,
+                     index < replays.size() ? replays[index] : baseline_);
     }
     std::ranges::sort(profile_.cache_sizes, {}, &Profile::CacheSize::scale);
   }
@@ -135,7 +144,7 @@ class Profiler {
     // Without requests there is no rate to raise.
     if (baseline_.requests > 0) adopt_what_helps(left, improved, baseline_);
     if (improved.remedies.any() && !left.empty()) {
-      adopt_what_helps(left, improved, play_all({improved}).front());
+      adopt_what_helps(left, improved, play_all({&improved, 1}).front());
     }
     // These are real, even where the program has greater troubles or too little to gain.
     for (const Candidate& candidate : left) {
@@ -154,7 +163,7 @@ class Profiler {
                         trace_.heading().run, scenario, tally);
   }
 
-  std::vector<Replay> play_all(const std::vector<Scenario>& scenarios) {
+  std::vector<Replay> play_all(std::span<const Scenario> scenarios) {
     std::vector<Replay> replays(scenarios.size());
     for_each_in_parallel(scenarios.size(), [&](size_t index) {
       replays[index] = play(scenarios[index], nullptr);
