@@ -39,18 +39,19 @@ def sockets(label: str, unit: str, mode: str) -> Measure:
     return Measure(label, unit, take)
 
 
+def two_guests(sandbox: Sandbox) -> tuple[Guest, Guest]:
+    first = Guest.boot(sandbox).let_network_card_go_first()
+    return first, Guest.boot(sandbox, beside=first).let_network_card_go_first()
+
+
 @functools.cache
 def rxe_in_two_guests(sandbox: Sandbox) -> Wire:
-    first = Guest.boot(sandbox).let_network_card_go_first()
-    return Wire(first, Guest.boot(sandbox, beside=first).let_network_card_go_first())
+    return Wire(*two_guests(sandbox))
 
 
 @functools.cache
 def verbatim_in_two_guests(sandbox: Sandbox) -> Wire:
-    server, client = rxe_in_two_guests(sandbox).server, rxe_in_two_guests(sandbox).client
-    assert isinstance(server, Guest) and isinstance(client, Guest)
-    return Wire(server.with_listening_verbatim("10.77.0.12"),
-                client.with_listening_verbatim("10.77.0.13"))
+    return Wire(*(guest.with_verbatim_for_soft_roce() for guest in two_guests(sandbox)))
 
 
 @functools.cache
@@ -69,7 +70,8 @@ def verbatim_in_one_guest(sandbox: Sandbox) -> Wire:
 @functools.cache
 def verbatim_in_two_namespaces(sandbox: Sandbox) -> Wire:
     """Of one guest. Soft-RoCE knows no namespaces, and its own loopback skips the IP stack."""
-    return Wire(*map(one_guest(sandbox).with_listening_verbatim, ("10.77.0.12", "10.77.0.13")))
+    return Wire(*(one_guest(sandbox).with_verbatim_beside_soft_roce(address)
+                  for address in ("10.77.0.12", "10.77.0.13")))
 
 
 def perftest(wire: Wire, *command: object) -> list[float]:

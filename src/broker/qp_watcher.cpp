@@ -68,7 +68,10 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
     // While an owner polls the wire, it keeps its own timers.
     const fabric::Station& station = nic_.memory.processes[qp->context.owner].station;
     owner_polls = qp->wire != nullptr && station.broker_stands_by();
-    watched.nap = owner_polls ? station.look_interval(os::Clock::now()) : kBystanderNap;
+    const int slowness =
+        qp->wire != nullptr ? nic_.memory.subnet[qp->context.host].wire.slowness : 1;
+    watched.nap =
+        owner_polls ? station.look_interval(os::Clock::now(), slowness) : slowness * kBystanderNap;
 
     if (!nic::has_global_atomics(nic_, *qp)) nic::serve_mailbox(pipeline, *qp);
     if (qp->hostility != nullptr && !nic::place_held_if_due(pipeline, *qp)) {

@@ -14,8 +14,6 @@ constexpr std::chrono::microseconds kReplyTime{3};
 constexpr std::chrono::microseconds kCollectingTime{1};
 /// So is the first of them, which may be on another CQ, unless it is later than this.
 constexpr std::chrono::microseconds kSecondLookTime{100};
-/// A program that polls seldom must still keep up, since the broker stands by for it.
-constexpr std::chrono::microseconds kLongestTurn{500};
 
 }  // namespace
 
@@ -51,15 +49,19 @@ void WireStation::poll(nic::Reader& reader) {
   fabric::Station& station = this->station();
   const os::Time now = os::Clock::now();
   station.last_poll.store(now, std::memory_order_relaxed);
-  if (now - last_batch_ < (std::exchange(looked_again_, true) ? kCollectingTime : kSecondLookTime))
-    return;
-  link::wire::Outbox(driver_.nic(), driver_.host_id()).add_held(station, now - kReplyTime);
+  const int slowness = driver_.host().wire.slowness;
+  const auto spared = std::exchange(looked_again_, true) ? kCollectingTime : kSecondLookTime;
+  if (now - last_batch_ < slowness * spared) return;
+  link::wire::Outbox(driver_.nic(), driver_.host_id())
+      .add_held(station, now - slowness * kReplyTime);
   Reading reading = read(reader, now);
   for (; reading == Reading::kSome; reading = read(reader, last_batch_)) {
     last_batch_ = os::Clock::now();
     looked_again_ = false;
+    ++station.batches;
     station.last_poll.store(last_batch_, std::memory_order_relaxed);
-    if (!inbox_->is_full() || last_batch_ - now > kLongestTurn) return;
+    // A program that polls seldom must still keep up, since the broker stands by for it.
+    if (!inbox_->is_full() || last_batch_ - now > slowness * fabric::Station::kLongestTurn) return;
   }
   // The broker has our packets, and we may have taken its core.
   if (reading == Reading::kAnotherReader) os::sys(SYS_sched_yield);

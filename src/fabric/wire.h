@@ -52,6 +52,9 @@ struct WirePort {
   std::atomic<bool> closed;
   /// What each of its sockets can hold, as the kernel counts.
   uint32_t buffer_bytes;
+  /// How many times slower than usual the machine is, as under an emulator. The short times by
+  /// which a process and the broker tell what the other is doing are stretched by this.
+  int slowness;
   /// The kernel has refused to segment for this interface.
   std::atomic<bool> sends_singly;
   /// How many packets fault rules have made wait in line: of those that leave, and that arrive.
@@ -103,9 +106,14 @@ class HeldAck {
 
 /// A process's part: how it and the broker share the reading of its socket.
 struct alignas(os::kLineBytes) Station {
+  /// How long a reader goes on with a socket that stays full.
+  static constexpr std::chrono::microseconds kLongestTurn{500};
+
   /// When the present reader began, or zero. One at a time keeps packets in order.
   std::atomic<os::Time> reading;
   std::atomic<os::Time> last_poll;
+  /// How many batches the process's polls have read.
+  std::atomic<uint32_t> batches;
   /// Since when the broker has left the socket to the process, or zero.
   std::atomic<os::Time> standing_by;
   HeldAck held_ack;
@@ -113,10 +121,11 @@ struct alignas(os::kLineBytes) Station {
   bool broker_stands_by() const { return standing_by.load() != os::Time{}; }
   /// How long the broker sleeps between looks. Each look may take the process's core, and the sleep
   /// delays a process that stops polling, so it is a small part of the time that this has polled.
-  os::Duration look_interval(os::Time now) const {
+  os::Duration look_interval(os::Time now, int slowness) const {
     using namespace std::chrono_literals;
     const os::Time since = standing_by;
-    return std::clamp<os::Duration>(since == os::Time{} ? 0ms : (now - since) / 32, 1ms, 4ms);
+    return std::clamp<os::Duration>(since == os::Time{} ? 0ms : (now - since) / 32, slowness * 1ms,
+                                    slowness * 4ms);
   }
 };
 

@@ -111,16 +111,17 @@ void write_icrc(const Envelope& envelope, std::span<std::byte> packet) {
   std::memcpy(packet.last(kIcrcBytes).data(), &crc, sizeof crc);
 }
 
-std::optional<uint16_t> solve_icrc(Envelope envelope, std::span<const std::byte> packet) {
+std::optional<uint16_t> solve_icrc(const Envelope& envelope, std::span<const std::byte> packet) {
   uint32_t given = 0;
   std::memcpy(&given, packet.last(kIcrcBytes).data(), sizeof given);
-  envelope.ip_id = 0;
   const uint32_t difference = le32toh(given) ^ icrc_of(envelope, packet);
-  if (difference == 0) return 0;
-  if (!envelope.destination.is_ipv4()) return std::nullopt;
-  // A CRC is linear, so the difference is the CRC of the ID alone, followed by zeros.
+  if (!envelope.destination.is_ipv4())
+    return difference == 0 ? std::optional<uint16_t>(0) : std::nullopt;
+  if (difference == 0) return envelope.ip_id;
+  // A CRC is linear, so the difference is the CRC of the guess's error, followed by zeros.
   const uint32_t word = multiply(difference, kRewind.at(kWordsFromId + packet.size() / 4));
-  return word <= UINT16_MAX ? std::optional(be16toh(word)) : std::nullopt;
+  return word <= UINT16_MAX ? std::optional<uint16_t>(envelope.ip_id ^ be16toh(word))
+                            : std::nullopt;
 }
 
 }  // namespace verbatim

@@ -22,6 +22,7 @@ struct Envelope {
 void write_icrc(const Envelope& envelope, std::span<std::byte> packet);
 
 /// A UDP socket does not show the IPv4 ID. This gives the one ID, if any, that makes the CRC right.
-std::optional<uint16_t> solve_icrc(Envelope envelope, std::span<const std::byte> packet);
+/// That is quickest if the envelope has guessed it.
+std::optional<uint16_t> solve_icrc(const Envelope& envelope, std::span<const std::byte> packet);
 
 }  // namespace verbatim

@@ -67,14 +67,24 @@ struct BaseHeader {
 };
 static_assert(sizeof(BaseHeader) == kBaseHeaderBytes);
 
+constexpr auto kOperationByCode = [] {
+  std::array<const Operation*, 32> table{};
+  for (const Operation& one : kOperations) table[one.code] = &one;
+  return table;
+}();
+
+/// By kind, opcode and place.
+constexpr auto kCodes = [] {
+  std::array<std::array<std::array<uint8_t, 4>, kOpcodeCount>, 4> table{};
+  for (const Operation& one : kOperations) table[one.kind][raw(one.opcode)][one.place] = one.code;
+  return table;
+}();
+
 uint8_t opcode_of(const Packet& packet) {
-  const auto place = Operation::Place((packet.first ? 1 : 0) | (packet.last ? 2 : 0));
-  const auto* operation = std::ranges::find_if(kOperations, [&](const Operation& one) {
-    return one.kind == packet.kind && one.place == place &&
-           (one.kind != Packet::kRequest || one.opcode == packet.shown_opcode());
-  });
+  const int place = (packet.first ? Operation::kFirst : 0) | (packet.last ? Operation::kLast : 0);
+  const Opcode opcode = packet.kind == Packet::kRequest ? packet.shown_opcode() : Opcode{};
   const auto service = std::ranges::find(kServices, packet.transport) - kServices.begin();
-  return service << 5 | operation->code;
+  return service << 5 | kCodes[packet.kind][raw(opcode)][place];
 }
 
 /// Stands in for a field that lies in the packet in another form than in a Packet.
@@ -151,14 +161,14 @@ bool is_allowed(const Packet& packet) {
 
 }  // namespace
 
-uint32_t Packet::header_bytes() const {
+[[gnu::flatten]] uint32_t Packet::header_bytes() const {
   uint32_t bytes = kBaseHeaderBytes;
   Packet copy = *this;
   visit_fields(copy, [&](const auto& field) { bytes += sizeof field.get(); });
   return bytes;
 }
 
-std::byte* Packet::write(std::byte* start, uint32_t payload) const {
+[[gnu::flatten]] std::byte* Packet::write(std::byte* start, uint32_t payload) const {
   const auto put = [&](const auto& bytes) {
     std::memcpy(start, &bytes, sizeof bytes);
     start += sizeof bytes;
@@ -174,7 +184,7 @@ std::byte* Packet::write(std::byte* start, uint32_t payload) const {
   return start;
 }
 
-std::optional<ParsedPacket> ParsedPacket::parse(std::span<const std::byte> bytes) {
+[[gnu::flatten]] std::optional<ParsedPacket> ParsedPacket::parse(std::span<const std::byte> bytes) {
   if (bytes.size() < kBaseHeaderBytes + kIcrcBytes || bytes.size() > kMaxPacketBytes ||
       bytes.size() % 4 != 0) {
     return std::nullopt;
@@ -185,8 +195,8 @@ std::optional<ParsedPacket> ParsedPacket::parse(std::span<const std::byte> bytes
     return field;
   };
   const auto base = take(BaseHeader{});
-  const auto* operation = std::ranges::find(kOperations, base.opcode & 0x1f, &Operation::code);
-  if (operation == kOperations.end() || (base.flags & BaseHeader::kVersionMask) != 0) {
+  const Operation* operation = kOperationByCode[base.opcode & 0x1f];
+  if (operation == nullptr || (base.flags & BaseHeader::kVersionMask) != 0) {
     return std::nullopt;
   }
   ParsedPacket packet{{.transport = kServices[base.opcode >> 5],

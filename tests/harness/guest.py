@@ -74,8 +74,13 @@ class Guest(Station):
         return replace(self, prefix=(*self.prefix, "env", "VERBATIM_RUNTIME_DIR=/run/verbatim",
                                      self.sandbox.installation.command, "run", *options, "--"))
 
-    def with_listening_verbatim(self, address: str) -> "Guest":
-        """Soft-RoCE has the UDP port, so this takes a namespace on the same network card."""
+    def with_verbatim_for_soft_roce(self) -> "Guest":
+        """Takes Soft-RoCE away for good, since it has the UDP port."""
+        self.start("sh", "-ec", "rdma link delete rxe0; /run/busybox rmmod rdma_rxe").finish()
+        return self.with_verbatim("--listen", self.address)
+
+    def with_verbatim_beside_soft_roce(self, address: str) -> "Guest":
+        """It listens in a namespace of its own, on the same network card."""
         self.start("sh", "-ec", "ip netns add $0; "
                    "ip link add mac0 link eth0 netns $0 type macvlan mode bridge; "
                    "ip -n $0 address add $0/24 dev mac0; "

@@ -62,6 +62,11 @@ std::vector<Bytes> soft_roce_packets() {
   return packets;
 }
 
+Envelope guessing(Envelope envelope, uint16_t ip_id) {
+  envelope.ip_id = ip_id;
+  return envelope;
+}
+
 TEST(Packet, ReadsAndRewritesAllThatSoftRoceSent) {
   constexpr size_t kUdpChecksum = 26;
   constexpr size_t kBaseHeader = 28;
@@ -75,7 +80,7 @@ TEST(Packet, ReadsAndRewritesAllThatSoftRoceSent) {
     const auto transport = std::span(ip).subspan(kBaseHeader);
     Envelope envelope = framing.envelope();
     envelope.ip_id = field_at<Big<uint16_t>>(ip, 4);
-    EXPECT_EQ(solve_icrc(envelope, transport), envelope.ip_id);
+    EXPECT_EQ(solve_icrc(guessing(envelope, 0), transport), envelope.ip_id);
 
     const auto parsed = ParsedPacket::parse(transport);
     ASSERT_TRUE(parsed);
@@ -174,6 +179,7 @@ TEST(Icrc, GivesBackAnyIdAtEveryLength) {
     const auto packet = std::span(bytes).first(size);
     write_icrc(envelope, packet);
     ASSERT_EQ(solve_icrc(envelope, packet), envelope.ip_id) << size;
+    ASSERT_EQ(solve_icrc(guessing(envelope, random()), packet), envelope.ip_id) << size;
   }
 }
 

@@ -15,9 +15,10 @@ constexpr os::Duration kPause = 30us;
 /// A process that has polled this lately is taken to be polling.
 constexpr os::Duration kPollingGap = 500us;
 constexpr os::Duration kLongestHold = 100us;
+/// A stand-by is worth the delay at its end if it lasts this long, or saves this many wake-ups.
 constexpr uint32_t kWorthwhileLooks = 8;
+constexpr uint32_t kWorthwhileBatches = 128;
 constexpr uint32_t kMostProof = 1U << 14;
-constexpr os::Duration kLongestTurn = 500us;
 /// After a batch this large the next is awaited for a moment, which spares its sender the waking.
 constexpr size_t kStreamPackets = 8;
 constexpr os::Duration kStreamGap = 30us;
@@ -40,49 +41,54 @@ void Attendant::attend() {
 
 /// One poll may take long, if it sends a whole window.
 bool Attendant::has_polled_since(os::Time time) const {
-  return station_.last_poll.load() > time || station_.reading.load() > time - kLongestPoll;
+  return station_.last_poll.load() > time ||
+         station_.reading.load() > time - slowness() * kLongestPoll;
 }
 
 void Attendant::read() {
   os::Time now = os::Clock::now();
-  needless_ = has_polled_since(now - kPollingGap) ? needless_ + 1
-                                                  : needless_ - std::min(needless_, kLeastProof);
+  needless_ = has_polled_since(now - slowness() * kPollingGap)
+                  ? needless_ + 1
+                  : needless_ - std::min(needless_, kLeastProof);
   if (needless_ >= proof_) {
     station_.standing_by = now;
     looks_ = 0;
+    batches_before_ = station_.batches;
     plan_look(now);
     return readable_.reset();
   }
-  const os::Time end_of_turn = now + kLongestTurn;
+  const os::Time end_of_turn = now + slowness() * fabric::Station::kLongestTurn;
   for (os::Time linger{}; now < end_of_turn; now = os::Clock::now()) {
     const Reading reading = link::wire::receive(reception_, socket_, station_, now);
     if (reading == Reading::kAnotherReader) {
       // We may have taken its core. The pause doubles, so that it outlasts our falling asleep.
       const os::Time began = station_.reading;
-      pause_end_.set_after(began == os::Time{} ? kPause
-                                               : std::clamp(now - began, kPause, kLongestPoll));
+      pause_end_.set_after(std::clamp(began == os::Time{} ? 0ns : now - began, slowness() * kPause,
+                                      slowness() * kLongestPoll));
       return readable_.reset();
     }
     if (reading == Reading::kNothing && now >= linger) return;
     if (reading == Reading::kSome && reception_.inbox.requests().size() >= kStreamPackets) {
-      linger = os::Clock::now() + kStreamGap;
+      linger = os::Clock::now() + slowness() * kStreamGap;
     }
   }
 }
 
 void Attendant::plan_look(os::Time now) {
-  next_look_.set(look_due_ = now + station_.look_interval(now));
+  next_look_.set(look_due_ = now + station_.look_interval(now, slowness()));
 }
 
 void Attendant::look_in() {
   const os::Time now = os::Clock::now();
   // From then on we may have had its core.
-  if (has_polled_since(look_due_ - kPollingGap)) {
+  if (has_polled_since(look_due_ - slowness() * kPollingGap)) {
     ++looks_;
-    send_held_ack(now - kLongestHold);
+    send_held_ack(now - slowness() * kLongestHold);
     return plan_look(now);
   }
-  proof_ = looks_ >= kWorthwhileLooks ? kLeastProof : std::min(4 * proof_, kMostProof);
+  const bool worthwhile =
+      looks_ >= kWorthwhileLooks || station_.batches - batches_before_ >= kWorthwhileBatches;
+  proof_ = worthwhile ? kLeastProof : std::min(4 * proof_, kMostProof);
   needless_ = 0;
   station_.standing_by = os::Time{};
   send_held_ack();

@@ -23,6 +23,7 @@ class Attendant {
  private:
   static constexpr uint32_t kLeastProof = 16;
 
+  int slowness() const { return reception_.nic.memory.subnet[reception_.host].wire.slowness; }
   void attend();
   bool has_polled_since(os::Time time) const;
   void read();
@@ -41,6 +42,7 @@ class Attendant {
   uint32_t needless_ = 0;
   uint32_t proof_ = kLeastProof;
   uint32_t looks_ = 0;
+  uint32_t batches_before_ = 0;
   os::Time look_due_;
 };
 

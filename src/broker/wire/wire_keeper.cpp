@@ -21,7 +21,9 @@ WireKeeper::OpenPort::OpenPort(WireKeeper& keeper, HostId id, os::Fd socket)
       }),
       reception{keeper.nic_, keeper.reader_, inbox, id, take_mad},
       own_attendant(keeper.loop_, reception, sockets[0], own_station) {
-  keeper.nic_.memory.subnet[id].wire.buffer_bytes = sockets.buffer_bytes();
+  fabric::WirePort& wire = keeper.nic_.memory.subnet[id].wire;
+  wire.buffer_bytes = sockets.buffer_bytes();
+  wire.slowness = link::wire::measure_slowness(sockets[0]);
 }
 
 WireKeeper::Demand::Demand(WireKeeper& keeper, HostId id, const std::string& root)

@@ -3,7 +3,6 @@
 #include <netinet/udp.h>
 
 #include "fabric/route.h"
-#include "ib/icrc.h"
 #include "nic/tap.h"
 
 namespace verbatim::link::wire {
@@ -101,14 +100,17 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
     if (port.state != PortState::kActive) continue;
     std::span<const std::byte> rest(datagram.bytes.data(), message.msg_len);
     received.bytes += rest.size();
+    // Merged packets mostly come from one send, whose IDs count from zero.
+    Envelope envelope{datagram.route.source, datagram.route.destination, datagram.source.port()};
     do {
       const size_t size = std::min(segment_bytes, rest.size());
       if (UNLIKELY(wire.captures != 0)) {
         const QpNumber qp =
             ParsedPacket::parse(rest.first(size)).value_or(ParsedPacket{}).destination;
-        nic::tap_wire(nic, host, qp, datagram.route, datagram.source.port(), rest.first(size));
+        nic::tap_wire(nic, host, qp, datagram.route, envelope.source_port, rest.first(size));
       }
-      add(wire, datagram.route, datagram.source.port(), rest.first(size));
+      add(wire, datagram.route, envelope, rest.first(size));
+      ++envelope.ip_id;
       rest = rest.subspan(size);
       ++received.packets;
     } while (!rest.empty());
@@ -118,7 +120,7 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
   return true;
 }
 
-void Inbox::add(fabric::WirePort& wire, const GlobalHeader& route, uint16_t source_port,
+void Inbox::add(fabric::WirePort& wire, const GlobalHeader& route, const Envelope& envelope,
                 std::span<const std::byte> bytes) {
   const std::optional<ParsedPacket> packet = ParsedPacket::parse(bytes);
   if (!packet || request_count_ + response_count_ == storage().requests.size()) {
@@ -126,9 +128,8 @@ void Inbox::add(fabric::WirePort& wire, const GlobalHeader& route, uint16_t sour
     return;
   }
   // Only a socket sends from this port. Its IDs are small, which leaves more bits for the check.
-  const size_t ids = source_port == kRocePort ? kMaxMerged : UINT16_MAX + 1;
-  const std::optional<uint16_t> id =
-      solve_icrc({route.source, route.destination, source_port}, bytes);
+  const size_t ids = envelope.source_port == kRocePort ? kMaxMerged : UINT16_MAX + 1;
+  const std::optional<uint16_t> id = solve_icrc(envelope, bytes);
   if (!id || *id >= ids) {
     ++wire[fabric::WireCounter::kBadIcrc];
   } else if (packet->kind == Packet::kRequest) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ib/icrc.h"
 #include "link/wire/socket.h"
 #include "nic/nic.h"
 
@@ -28,7 +29,7 @@ class Inbox {
   struct Storage;
 
   long receive(int socket, size_t first);
-  void add(fabric::WirePort& wire, const GlobalHeader& route, uint16_t source_port,
+  void add(fabric::WirePort& wire, const GlobalHeader& route, const Envelope& envelope,
            std::span<const std::byte> bytes);
   Storage& storage() const { return *memory_.as<Storage>(); }
 

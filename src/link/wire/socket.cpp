@@ -36,6 +36,20 @@ os::Fd open_socket(const Gid& address) {
   return socket;
 }
 
+int measure_slowness(int socket) {
+  constexpr std::chrono::nanoseconds kUsualAtMost{400};
+  constexpr int kTries = 16;
+  constexpr int64_t kMost = 8;
+  os::Duration fastest = os::Duration::max();
+  for (int tries = 0; tries < kTries; ++tries) {
+    msghdr nowhere{};
+    const os::Time start = os::Clock::now();
+    os::sys(SYS_recvmsg, socket, &nowhere, MSG_DONTWAIT | MSG_PEEK);
+    fastest = std::min(fastest, os::Clock::now() - start);
+  }
+  return static_cast<int>(std::clamp<int64_t>(fastest / kUsualAtMost, 1, kMost));
+}
+
 void report_routes(int socket, const Gid& address) {
   const bool ipv4 = address.is_ipv4();
   for (const int name :

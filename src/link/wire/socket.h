@@ -24,6 +24,9 @@ union UdpAddress {
 /// Not yet bound. It belongs to the caller's network namespace, wherever it is passed.
 os::Fd open_socket(const Gid& address);
 
+/// WirePort::slowness, from how long it takes to look at a socket.
+int measure_slowness(int socket);
+
 /// Has a socket tell each packet's hop limit and traffic class, which slows every read.
 void report_routes(int socket, const Gid& address);
 
