@@ -99,9 +99,45 @@ void Ledger::retire(ProcessId id) {
   }
 }
 
-void Ledger::serve(const fabric::CollectTraffic& /*request*/, Member& /*member*/,
+bool Ledger::for_each_flow(nic::ContextId id,
+                           os::FunctionRef<void(fabric::Flow&, ProcessId)> visit) {
+  if (!memory_.is_in_use(id) || memory_.coherence.guard(id).live < IBV_QPS_RTS) return true;
+  nic::Pipeline pipeline(nic_, reader_);
+  const nic::Pinned<nic::QpView> qp = nic_.qps.pin(pipeline.pass, id);
+  if (qp) qp->block->for_each_flow([&](fabric::Flow& flow) { visit(flow, qp->context.owner); });
+  return !qp.busy;
+}
+
+std::optional<Ledger::QpsByPort> Ledger::sort_by_port() {
+  QpsByPort sorted;
+  bool whole = true;
+  memory_.for_each_qp_place({}, [&](nic::ContextId id) {
+    whole &= for_each_flow(id, [&](const fabric::Flow& flow, ProcessId /*owner*/) {
+      flow.for_each_port(memory_.subnet, [&](fabric::PortId port) {
+        std::vector<nic::ContextId>& qps = sorted[port];
+        if (qps.empty() || qps.back() != id) qps.push_back(id);
+      });
+    });
+  });
+  return whole ? std::optional(std::move(sorted)) : std::nullopt;
+}
+
+/// Tools ask for one port after another. Sorting costs more than one look at every QP, so it waits
+/// until the flows have stayed put from one request to the next.
+void Ledger::serve(const fabric::CollectTraffic& request, Member& /*member*/,
                    Exchange& /*exchange*/) {
-  collect();
+  if (memory_.subnet.flows_moved.exchange(false)) {
+    qps_by_port_.reset();
+  } else if (!qps_by_port_) {
+    qps_by_port_ = sort_by_port();
+  }
+  if (!qps_by_port_) return collect();
+  const auto fold = [this](fabric::Flow& flow, ProcessId owner) { memory_.fold(flow, owner); };
+  for (uint32_t index = 0; index < request.count; ++index) {
+    for (const nic::ContextId id : (*qps_by_port_)[fabric::PortId{raw(request.first) + index}]) {
+      for_each_flow(id, fold);
+    }
+  }
 }
 
 void Ledger::serve(const fabric::OpenAccount& /*request*/, Member& member, Exchange& /*exchange*/) {

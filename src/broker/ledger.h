@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 
 #include "broker/management/subnet_keeper.h"
 #include "nic/contexts/snapshot.h"
@@ -28,11 +29,16 @@ class Ledger {
 
  private:
   using Usages = std::map<fabric::ProcessId, fabric::Usage>;
+  using QpsByPort = std::unordered_map<fabric::PortId, std::vector<nic::ContextId>>;
 
   /// Brings the counters of ports and processes up to date with what one process's QPs have
   /// counted, or with no process, all QPs.
   void collect(fabric::ProcessId process = {}, std::vector<nic::Snapshot::Qp>* seen = nullptr);
   void look_at(nic::ContextId id, nic::Snapshot::Qp& record);
+  /// Visits a QP's flows, and returns false if it is being changed.
+  bool for_each_flow(nic::ContextId id,
+                     os::FunctionRef<void(fabric::Flow&, fabric::ProcessId)> visit);
+  std::optional<QpsByPort> sort_by_port();
   Usages by_process() const;
   std::map<fabric::HostId, fabric::Usage> by_host(const Usages& present) const;
   void list_regions(std::vector<nic::Snapshot::Region>& regions) const;
@@ -47,6 +53,8 @@ class Ledger {
   std::map<fabric::SessionId, fabric::Usage> past_of_sessions_;
   /// The hosts whose counter files somebody has opened, and may still have open.
   std::set<fabric::HostId> monitored_;
+  /// The QPs that count on each port, for as long as no flow moves.
+  std::optional<QpsByPort> qps_by_port_;
   EventLoop::Timer refresh_timer_;
 };
 

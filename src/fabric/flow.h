@@ -70,6 +70,19 @@ class alignas(os::kLineBytes) Flow {
   Totals totals() const {
     return {sent_[0][kMessages] + sent_[1][kMessages], sent_[0][kBytes] + sent_[1][kBytes]};
   }
+  /// Calls `visit` with each port whose counters a fold can move, perhaps more than once.
+  template <class Visitor>
+  void for_each_port(const Subnet& subnet, Visitor visit) const {
+    const Way way = way_;
+    const auto visit_link = [&](PortId exit) {
+      visit(exit);
+      visit(subnet[exit].peer);
+    };
+    way.out.for_each_link(subnet, way.from, visit_link);
+    way.back.for_each_link(subnet, way.out.end, visit_link);
+    visit(way.out.end);
+    visit(way.back.end);
+  }
 
  private:
   enum Measure : uint8_t { kMessages, kPackets, kBytes };

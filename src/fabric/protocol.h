@@ -145,7 +145,8 @@ struct SetLink {
   uint32_t port;
   bool up;
 };
-/// From a process whose SMP has changed an inhabited host's port, or made a link train again.
+/// From a process whose SMP has changed an inhabited host's port or a LID that the built-in manager
+/// routes, or made a link train again.
 struct PortChanged {
   HostId host;
   bool reregister;
@@ -153,8 +154,11 @@ struct PortChanged {
 struct LinkChanged {
   PortId port;
 };
-/// Bring the port counters up to date.
-struct CollectTraffic {};
+/// Bring the counters of some neighbouring ports up to date.
+struct CollectTraffic {
+  PortId first;
+  uint32_t count;
+};
 /// To the built-in SA. The reply to a join has the group.
 struct JoinGroup {
   Gid group;

@@ -74,6 +74,8 @@ struct Subnet {
   /// Where the built-in manager is, while it runs.
   alignas(os::kLineBytes) std::atomic<PortId> manager;
   std::atomic<uint32_t> manager_activity;
+  /// Set by a flow that has taken a new route, before it counts anything. The broker clears it.
+  std::atomic<bool> flows_moved;
   std::atomic<uint32_t> node_count;
   std::atomic<uint32_t> host_count;
   std::atomic<uint32_t> group_count;

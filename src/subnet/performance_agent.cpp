@@ -65,7 +65,7 @@ AgentStatus answer_counters(const Visit& visit, Mad& mad, std::span<const Counte
   const std::optional<fabric::PortId> first = visit.port(all ? 1 : request.port);
   if (!first) return AgentStatus::kBadValue;
   const std::span ports(&visit.subnet[*first], all ? visit.node().port_count : 1);
-  visit.ask_broker(fabric::CollectTraffic{});
+  visit.ask_broker(fabric::CollectTraffic{*first, uint32_t(ports.size())});
   mad.data = {};
   mad.write(request, kPerformanceDataOffset);
   for (const CounterField& field : fields) {

@@ -134,6 +134,23 @@ def test_each_hop_counts_a_write_and_a_read(managed):
     assert managed.counters(b.lid, 1)["PortRcvPkts"] == 0
 
 
+def test_each_port_is_exact_when_it_alone_is_asked_after_traffic(fat_tree_up):
+    subnet = fat_tree_up()
+    for numbers in ((0, 53), (9, 40)):
+        a, b = puppets(subnet, *numbers)
+        connect(a, b, FOR_EVER)
+        hops = [(lid, exit) for _, lid, exit in route(subnet, a, b)]
+        asked = [(a.lid, 1, "PortXmitPkts", PACKETS), (b.lid, 1, "PortRcvPkts", PACKETS),
+                 (b.lid, 1, "PortXmitPkts", 1), (hops[0][0], 255, "PortXmitPkts", PACKETS + 1),
+                 (*hops[1], "PortXmitPkts", PACKETS), (*hops[-1], "PortXmitPkts", PACKETS)]
+        for lid, port, counter, more in asked:
+            before = subnet.counters(lid, port)[counter]
+            assert a.write() == "success"
+            assert subnet.counters(lid, port)[counter] == before + more
+        a.finish()
+        b.finish()
+
+
 @pytest.mark.parametrize("ending", ["reset", "destroy", "kill"])
 def test_counters_outlast_their_qp(fat_tree_up, ending):
     subnet = fat_tree_up()
