@@ -58,7 +58,9 @@ void WireStation::poll(nic::Reader& reader) {
   for (; reading == Reading::kSome; reading = read(reader, last_batch_)) {
     last_batch_ = os::Clock::now();
     looked_again_ = false;
-    ++station.batches;
+    if (++station.batches == fabric::Station::kBatchesToTell && !station.broker_stands_by()) {
+      driver_.broker().tell(fabric::KeepsPolling{});
+    }
     station.last_poll.store(last_batch_, std::memory_order_relaxed);
     // A program that polls seldom must still keep up, since the broker stands by for it.
     if (!inbox_->is_full() || last_batch_ - now > slowness * fabric::Station::kLongestTurn) return;

@@ -40,6 +40,8 @@ struct Listen {
 struct OpenStation {};
 /// The process has a new block of QP numbers.
 struct SteerPackets {};
+/// See Station::batches.
+struct KeepsPolling {};
 /// It came from the network to the process's own socket.
 struct StrayMad {
   MadPacket packet;
@@ -217,7 +219,7 @@ using Request =
                  SetLink, PortChanged, LinkChanged, CollectTraffic, JoinGroup, LeaveGroup,
                  MapFabric, OpenSession, EndSession, OpenCapture, AddFault, RemoveFault,
                  StartOutage, OpenAccount, AskForTraffic, TakeSnapshot, RefreshCounters, Listen,
-                 OpenStation, SteerPackets, StrayMad, HoldPacket>;
+                 OpenStation, SteerPackets, KeepsPolling, StrayMad, HoldPacket>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {

@@ -108,11 +108,13 @@ class HeldAck {
 struct alignas(os::kLineBytes) Station {
   /// How long a reader goes on with a socket that stays full.
   static constexpr std::chrono::microseconds kLongestTurn{500};
+  static constexpr uint32_t kBatchesToTell = 32;
 
   /// When the present reader began, or zero. One at a time keeps packets in order.
   std::atomic<os::Time> reading;
   std::atomic<os::Time> last_poll;
-  /// How many batches the process's polls have read.
+  /// How many batches polls have read since the broker last took this count. A packet that a poll
+  /// takes first still wakes the broker, but only inside the kernel, so the process has to tell it.
   std::atomic<uint32_t> batches;
   /// Since when the broker has left the socket to the process, or zero.
   std::atomic<os::Time> standing_by;

@@ -35,7 +35,10 @@ struct Gid {
   bool is_ipv4() const { return *this == from_ipv4(ipv4()); }
   bool is_link_local() const { return bytes[0] == 0xfe && bytes[1] >> 6 == 2; }
   bool is_multicast() const { return bytes[0] == 0xff || (is_ipv4() && ipv4() >> 28 == 0xe); }
-  bool operator==(const Gid&) const = default;
+  /// Comparing the bytes would be a call to memcmp().
+  bool operator==(const Gid& other) const {
+    return std::bit_cast<__uint128_t>(*this) == std::bit_cast<__uint128_t>(other);
+  }
 };
 
 /// As an IP address.

@@ -48,7 +48,8 @@ struct alignas(16) MaskedHeaders {
   Big<uint16_t> destination_port = kRocePort;
   Big<uint16_t> length;
   Ones<2> checksum;
-  std::array<std::byte, kBaseHeaderBytes> base;
+  /// Each call into the CRC costs as much as a short packet does, so such a one is copied whole.
+  std::array<std::byte, 64> packet;
 };
 
 constexpr size_t kUdpHeaderBytes = 8;
@@ -56,22 +57,24 @@ constexpr size_t kCongestionByte = 4;
 
 uint32_t icrc_of(const Envelope& envelope, std::span<const std::byte> packet) {
   const auto length = static_cast<uint16_t>(kUdpHeaderBytes + packet.size());
-  const auto start = [&]<class Ip>(const Ip& ip) {
-    MaskedHeaders<Ip> headers{.ip = ip, .source_port = envelope.source_port, .length = length};
-    std::memcpy(headers.base.data(), packet.data(), kBaseHeaderBytes);
-    headers.base[kCongestionByte] = std::byte{0xff};
-    return libdeflate_crc32(0, &headers, offsetof(MaskedHeaders<Ip>, base) + kBaseHeaderBytes);
+  const std::span covered = packet.first(packet.size() - kIcrcBytes);
+  const auto crc_after = [&]<class Ip>(const Ip& ip) {
+    MaskedHeaders<Ip> start{.ip = ip, .source_port = envelope.source_port, .length = length};
+    const size_t copied = covered.size() <= start.packet.size() ? covered.size() : kBaseHeaderBytes;
+    std::memcpy(start.packet.data(), covered.data(), copied);
+    start.packet[kCongestionByte] = std::byte{0xff};
+    const uint32_t crc = libdeflate_crc32(0, &start, offsetof(MaskedHeaders<Ip>, packet) + copied);
+    const std::span rest = covered.subspan(copied);
+    return rest.empty() ? crc : libdeflate_crc32(crc, rest.data(), rest.size());
   };
-  const uint32_t crc =
-      envelope.destination.is_ipv4()
-          ? start(MaskedIpv4{.length = length + sizeof(MaskedIpv4),
-                             .id = envelope.ip_id,
-                             .source = envelope.source.ipv4(),
-                             .destination = envelope.destination.ipv4()})
-          : start(MaskedIpv6{
-                .length = length, .source = envelope.source, .destination = envelope.destination});
-  return libdeflate_crc32(crc, packet.data() + kBaseHeaderBytes,
-                          packet.size() - kBaseHeaderBytes - kIcrcBytes);
+  return envelope.destination.is_ipv4()
+             ? crc_after(MaskedIpv4{.length = length + sizeof(MaskedIpv4),
+                                    .id = envelope.ip_id,
+                                    .source = envelope.source.ipv4(),
+                                    .destination = envelope.destination.ipv4()})
+             : crc_after(MaskedIpv6{.length = length,
+                                    .source = envelope.source,
+                                    .destination = envelope.destination});
 }
 
 // Polynomials modulo the CRC's, with the constant term in the top bit.

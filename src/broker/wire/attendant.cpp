@@ -50,13 +50,7 @@ void Attendant::read() {
   needless_ = has_polled_since(now - slowness() * kPollingGap)
                   ? needless_ + 1
                   : needless_ - std::min(needless_, kLeastProof);
-  if (needless_ >= proof_) {
-    station_.standing_by = now;
-    looks_ = 0;
-    batches_before_ = station_.batches;
-    plan_look(now);
-    return readable_.reset();
-  }
+  if (needless_ >= proof_) return stand_by(now);
   const os::Time end_of_turn = now + slowness() * fabric::Station::kLongestTurn;
   for (os::Time linger{}; now < end_of_turn; now = os::Clock::now()) {
     const Reading reading = link::wire::receive(reception_, socket_, station_, now);
@@ -74,6 +68,21 @@ void Attendant::read() {
   }
 }
 
+void Attendant::note_polling() {
+  if (station_.broker_stands_by()) return;
+  needless_ += station_.batches.exchange(0);
+  if (needless_ >= proof_) stand_by(os::Clock::now());
+}
+
+void Attendant::stand_by(os::Time now) {
+  station_.standing_by = now;
+  station_.batches = 0;
+  looks_ = 0;
+  plan_look(now);
+  pause_end_.set(os::kNever);
+  readable_.reset();
+}
+
 void Attendant::plan_look(os::Time now) {
   next_look_.set(look_due_ = now + station_.look_interval(now, slowness()));
 }
@@ -86,11 +95,11 @@ void Attendant::look_in() {
     send_held_ack(now - slowness() * kLongestHold);
     return plan_look(now);
   }
-  const bool worthwhile =
-      looks_ >= kWorthwhileLooks || station_.batches - batches_before_ >= kWorthwhileBatches;
-  proof_ = worthwhile ? kLeastProof : std::min(4 * proof_, kMostProof);
-  needless_ = 0;
   station_.standing_by = os::Time{};
+  const bool paid =
+      station_.batches.exchange(0) >= kWorthwhileBatches || looks_ >= kWorthwhileLooks;
+  proof_ = paid ? kLeastProof : std::min(4 * proof_, kMostProof);
+  needless_ = 0;
   send_held_ack();
   attend();
 }

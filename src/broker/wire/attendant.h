@@ -19,6 +19,8 @@ class Attendant {
   Attendant(const Attendant&) = delete;
 
   void send_held_ack(os::Time if_held_since = os::kNever);
+  /// Counts the packets that the process has taken first as needless wake-ups.
+  void note_polling();
 
  private:
   static constexpr uint32_t kLeastProof = 16;
@@ -27,6 +29,7 @@ class Attendant {
   void attend();
   bool has_polled_since(os::Time time) const;
   void read();
+  void stand_by(os::Time now);
   void plan_look(os::Time now);
   void look_in();
 
@@ -42,7 +45,6 @@ class Attendant {
   uint32_t needless_ = 0;
   uint32_t proof_ = kLeastProof;
   uint32_t looks_ = 0;
-  uint32_t batches_before_ = 0;
   os::Time look_due_;
 };
 

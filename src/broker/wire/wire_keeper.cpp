@@ -93,6 +93,13 @@ void WireKeeper::serve(const fabric::SteerPackets& /*request*/, Member& member,
   steer(port_of(member.host));
 }
 
+void WireKeeper::serve(const fabric::KeepsPolling& /*request*/, Member& member,
+                       Exchange& /*exchange*/) {
+  OpenPort& port = port_of(member.host);
+  const auto tenant = port.tenants.find(member.process);
+  if (tenant != port.tenants.end()) tenant->second.attendant->note_polling();
+}
+
 void WireKeeper::serve(const fabric::StrayMad& request, Member& member, Exchange& /*exchange*/) {
   mads_.admit({member.host, request.packet});
 }

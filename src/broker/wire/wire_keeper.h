@@ -24,6 +24,7 @@ class WireKeeper : public MadExchange::Sorter {
   void serve(const fabric::Listen& request, Member& member, Exchange& exchange);
   void serve(const fabric::OpenStation& request, Member& member, Exchange& exchange);
   void serve(const fabric::SteerPackets& request, Member& member, Exchange& exchange);
+  void serve(const fabric::KeepsPolling& request, Member& member, Exchange& exchange);
   void serve(const fabric::StrayMad& request, Member& member, Exchange& exchange);
   void serve(const fabric::HoldPacket& request, Member& /*member*/, Exchange& exchange) {
     hold(request, exchange.bytes);
