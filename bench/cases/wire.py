@@ -40,8 +40,8 @@ def sockets(label: str, unit: str, mode: str) -> Measure:
 
 
 def two_guests(sandbox: Sandbox) -> tuple[Guest, Guest]:
-    first = Guest.boot(sandbox).let_network_card_go_first()
-    return first, Guest.boot(sandbox, beside=first).let_network_card_go_first()
+    first = Guest.boot(sandbox).pin(tools.SERVER_CPU)
+    return first, Guest.boot(sandbox, beside=first).pin(tools.CLIENT_CPU)
 
 
 @functools.cache

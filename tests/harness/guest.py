@@ -50,13 +50,14 @@ class Guest(Station):
         qemu.wait_for(lambda: guest.start("true").finish(check=False).status == 0, "it answers")
         return guest
 
-    def let_network_card_go_first(self) -> "Guest":
-        """QEMU's main thread is that card. Where the host has no core to spare, a packet would
-        wait for a polling guest's time slice to end. On a busy host this starves the guest."""
+    def pin(self, core: int) -> "Guest":
+        """QEMU's main thread is the network card, and goes first there, or a packet would wait
+        for a polling guest's time slice to end. On a busy host this starves the guest."""
         qemu = self.script_pid
         while not Path(f"/proc/{qemu}/comm").read_text().startswith("qemu"):
             qemu = int(Path(f"/proc/{qemu}/task/{qemu}/children").read_text().split()[0])
         for thread in map(int, os.listdir(f"/proc/{qemu}/task")):
+            os.sched_setaffinity(thread, {core})
             if "CPU" in Path(f"/proc/{qemu}/task/{thread}/comm").read_text():
                 os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
         return self

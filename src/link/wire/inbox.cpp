@@ -11,7 +11,13 @@ namespace {
 /// With receive offload, each holds up to this many packets.
 constexpr size_t kDatagrams = 8;
 constexpr size_t kMaxMerged = 128;
-constexpr size_t kShortBytes = 2 * kMaxPacketBytes;
+/// A reply with its ACK, which is all that a ping-pong has.
+constexpr size_t kShortBytes = kMaxPacketBytes + kMaxHeaderBytes;
+
+/// A batch gets one ACK. If it held a sender's whole window, the two would take turns at waiting.
+size_t enough_bytes(const fabric::WirePort& wire) {
+  return std::min(wire.buffer_bytes / 8, 256U << 10);
+}
 
 }  // namespace
 
@@ -68,12 +74,11 @@ std::span<const Arrival> Inbox::responses() const {
   return std::span(storage().responses).first(response_count_);
 }
 
-/// The first alone, which is the cheapest way to find nothing, or else all the rest.
-long Inbox::receive(int socket, size_t first) {
+/// One alone is the cheapest way to find nothing.
+size_t Inbox::receive(int socket, size_t first, size_t room) {
   mmsghdr& message = storage().messages[first];
-  if (first > 0) {
-    return std::max(
-        os::sys(SYS_recvmmsg, socket, &message, kDatagrams - first, MSG_DONTWAIT, nullptr), 0L);
+  if (room > 1) {
+    return std::max(os::sys(SYS_recvmmsg, socket, &message, room, MSG_DONTWAIT, nullptr), 0L);
   }
   const long size = os::sys(SYS_recvmsg, socket, &message.msg_hdr, MSG_DONTWAIT);
   message.msg_len = size;
@@ -83,19 +88,24 @@ long Inbox::receive(int socket, size_t first) {
 bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
   request_count_ = response_count_ = 0;
   full_ = false;
-  long count = receive(socket, 0);
+  size_t count = receive(socket, 0, 1);
   if (count == 0) return false;
   fabric::WirePort& wire = nic.memory.subnet[host].wire;
   fabric::Port& port = nic.memory.subnet.port_of(host);
   fabric::Load received{};
-  for (long i = 0; i < count; ++i) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; ++i) {
     Datagram& datagram = storage().datagrams[i];
     mmsghdr& message = storage().messages[i];
     const size_t segment_bytes = datagram.read_notes(message, wire.at.address);
     message.msg_hdr = datagram.describe();
-    // A short reply with its ACK is all that a ping-pong has. Anything else may have company.
-    if (i == 0 && (segment_bytes == message.msg_len || message.msg_len > kShortBytes)) {
-      count += receive(socket, 1);
+    bytes += message.msg_len;
+    const bool merged = segment_bytes < message.msg_len;
+    if (i == 0 && !merged) {
+      count += receive(socket, count, kDatagrams - count);
+    } else if (i + 1 == count && count < kDatagrams && message.msg_len > kShortBytes &&
+               bytes < enough_bytes(wire)) {
+      count += receive(socket, count, 1);
     }
     if (port.state != PortState::kActive) continue;
     std::span<const std::byte> rest(datagram.bytes.data(), message.msg_len);
@@ -116,7 +126,7 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
     } while (!rest.empty());
   }
   fabric::count_received(port, received);
-  full_ = count == kDatagrams;
+  full_ = count == kDatagrams || bytes >= enough_bytes(wire);
   return true;
 }
 

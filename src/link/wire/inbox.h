@@ -28,7 +28,7 @@ class Inbox {
  private:
   struct Storage;
 
-  long receive(int socket, size_t first);
+  size_t receive(int socket, size_t first, size_t room);
   void add(fabric::WirePort& wire, const GlobalHeader& route, const Envelope& envelope,
            std::span<const std::byte> bytes);
   Storage& storage() const { return *memory_.as<Storage>(); }
