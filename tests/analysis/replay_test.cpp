@@ -4,10 +4,12 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
 #include <random>
 
 #include "model/nic/model.h"
 #include "model/nic/nic_file.h"
+#include "model/replay/index.h"
 #include "os/mapping.h"
 #include "profile/script.h"
 #include "recording/recorder.h"
@@ -58,6 +60,31 @@ TEST(Packing, GivesBackWhatItWasGiven) {
     ASSERT_EQ(std::memcmp(event.sges.data(), &sge, sizeof sge), 0);
   });
   EXPECT_EQ(next, posts.end());
+}
+
+TEST(Index, FindsWhatAMapFinds) {
+  std::mt19937 random(1);
+  std::vector<RKey> keys{RKey{}};
+  while (keys.size() < 60) keys.push_back(RKey(random()));
+  model::replay::Index<RKey, int> index;
+  std::map<RKey, int> expected;
+  for (int turn = 1; turn < 3000; ++turn) {
+    const RKey key = keys[random() % keys.size()];
+    if (turn % 500 == 0) {
+      index.erase_if([](int value) { return value % 2 == 0; });
+      std::erase_if(expected, [](const auto& entry) { return entry.second % 2 == 0; });
+    } else if (random() % 2 == 0) {
+      index[key] = expected[key] = turn;
+    } else {
+      index.erase(key);
+      expected.erase(key);
+    }
+    for (const RKey each : keys) {
+      const int* found = index.find(each);
+      ASSERT_EQ(found != nullptr ? *found : 0, expected.contains(each) ? expected[each] : 0)
+          << turn;
+    }
+  }
 }
 
 /// The kinds of event in a trace that starts after the story.

@@ -322,6 +322,18 @@ TEST(Atomics, TakeTurnsOnlyIfTheyShareALock) {
   }
 }
 
+TEST(Cache, ThatNeverFilledWouldGainNothingFromMoreRoom) {
+  const auto totals_with = [](const char* sets) {
+    return simulate({{"mpt.sets", sets}}, {.mrs = 100, .clear_every = 50, .requests = 5000}).totals;
+  };
+  const Totals tight = totals_with("16"), enough = totals_with("32"), ample = totals_with("512");
+  EXPECT_TRUE(tight.filled_a_cache());
+  EXPECT_GT(tight.cache(kMpt).misses, ample.cache(kMpt).misses);
+  EXPECT_FALSE(enough.filled_a_cache());
+  EXPECT_EQ(std::tuple(enough.elapsed, enough.latency, enough.cache(kMpt).misses),
+            std::tuple(ample.elapsed, ample.latency, ample.cache(kMpt).misses));
+}
+
 TEST(Wqes, BeyondTheBufferAreFetchedAgain) {
   const std::vector<Request> requests(100, read_of(0));
   EXPECT_EQ(Warm(Changes{{"wqe.slots", "60"}}).finish(requests).adapters[0].wqe_refetches, 40);

@@ -70,6 +70,8 @@ class Coherence::Caches {
   struct Followed {
     Line line;
     bool used_again = false;
+    /// False once `contention_` has said that it does not, which spares most DMA a search.
+    bool may_be_watched = true;
   };
   using Place = std::map<LineKey, Followed>::iterator;
 
@@ -110,10 +112,13 @@ class Coherence::Caches {
       const uint64_t number = place->first.number;
       // Whole lines are all touched alike.
       if (~touch.bytes != 0 || number + 1 == lines.end) touch = touch_of(access, number);
-      place->second.used_again = true;
-      const Outcome outcome = place->second.line.repeat(touch) ? Outcome{} : apply(touch, place);
+      auto& [line, used_again, may_be_watched] = place->second;
+      used_again = true;
+      const bool repeats = line.repeat(touch);
+      if (repeats && !may_be_watched) continue;
+      const Outcome outcome = repeats ? Outcome{} : apply(touch, place);
       if (!outcome.source) {
-        contention_.note_unhindered(place->first, touch);
+        may_be_watched = contention_.note_unhindered(place->first, touch);
         continue;
       }
       dma_past_cores(access, {lines.process, rest.first, number});
@@ -136,7 +141,8 @@ class Coherence::Caches {
   }
 
   [[gnu::noinline]] Outcome apply(const Touch& touch, Place place) {
-    auto& [line, used_again] = place->second;
+    auto& [line, used_again, may_be_watched] = place->second;
+    may_be_watched = true;
     used_again = line.users() > 0;
     users_ -= line.users();
     const Outcome outcome = line.touch(touch, cores_);

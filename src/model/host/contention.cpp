@@ -76,9 +76,11 @@ void Contention::note(LineKey key, const Touch& touch, Source source, const Boun
   }
 }
 
-void Contention::note_unhindered(LineKey key, const Touch& touch) {
+bool Contention::note_unhindered(LineKey key, const Touch& touch) {
   const auto watched = lines_.find(key);
-  if (watched != lines_.end()) party_of(watched->second, touch).accesses += touch.accesses;
+  if (watched == lines_.end()) return false;
+  party_of(watched->second, touch).accesses += touch.accesses;
+  return true;
 }
 
 void Contention::forget_milder_half() {

@@ -21,7 +21,8 @@ class Contention {
   void watch(LineKey key);
   void note(LineKey key, const Touch& touch, Source source, const Bounces& bounces,
             const std::optional<Touch>& cause);
-  void note_unhindered(LineKey key, const Touch& touch);
+  /// False if the line is not watched.
+  bool note_unhindered(LineKey key, const Touch& touch);
   void report(Sharing& sharing) const;
 
  private:

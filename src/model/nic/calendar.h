@@ -20,8 +20,8 @@ struct Link {
 /// for something else it is in one Line instead.
 struct Event : Link {
   enum class Kind : uint8_t {
-    // Of a Packet that has waited for a context. Most wait for a QPC, and since a guess about the
-    // kind is wrong anyway, theirs also tells the Stage.
+    // Of a Packet that has waited for a context. Most wait for a QPC, and their kind also tells
+    // the Stage, which saves a branch that no predictor could learn.
     kQpcToIssue,
     kQpcToServe,
     kQpcToRespond,
@@ -52,6 +52,9 @@ template <uintptr_t kHotBytes = 192>
     __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<uintptr_t>(object) + offset));
   }
 }
+
+/// Keeps a rare way out of the code of the usual one, which leaves that more registers.
+[[gnu::noinline, gnu::flatten]] auto out_of_line(auto call) { return call(); }
 
 /// First in, first out, through the items' own `next`.
 template <class Item>

@@ -185,7 +185,7 @@ class NicModel::Engine {
 
   void start(Thread& one, const Request& request) {
     Message& message = messages_.take();
-    message.request = request;
+    message.asked = request;
     message.thread = &one;
     message.requester = &adapter(request.local.adapter);
     message.responder = &adapter(request.remote.adapter);
@@ -203,15 +203,15 @@ class NicModel::Engine {
 
   /// They are needed some hundreds of events later.
   [[gnu::always_inline]] static void prefetch_objects(const Message& message) {
-    message.requester->prefetch_contexts(message.request.local);
-    message.responder->prefetch_contexts(message.request.remote);
+    message.requester->prefetch_contexts(message.asked.local);
+    message.responder->prefetch_contexts(message.asked.remote);
   }
 
   [[gnu::noinline, gnu::flatten]] void chain(Thread& one, Message& message) {
     if (one.unrung != nullptr && one.unrung->qp != message.qp) ring(one);
     (one.unrung == nullptr ? one.unrung : one.last_unrung->chained) = &message;
     one.last_unrung = &message;
-    if (message.request.rings_doorbell) ring(one);
+    if (message.asked.rings_doorbell) ring(one);
   }
 
   void ring(Thread& one) {
@@ -222,9 +222,9 @@ class NicModel::Engine {
   void finish(Message& message) {
     ++finished_;
     ++message.requester->counts.requests;
-    message.requester->counts.bytes += message.request.bytes;
+    message.requester->counts.bytes += message.asked.bytes;
     latency_ += now() - message.posted;
-    if (UNLIKELY(observer_ != nullptr)) observer_->finished(message.request, message.posted, now());
+    if (UNLIKELY(observer_ != nullptr)) observer_->finished(message.asked, message.posted, now());
     Thread& its = *message.thread;
     --its.outstanding;
     messages_.give_back(message);

@@ -17,6 +17,15 @@ inline constexpr size_t kStages = 3;
 
 /// At most an MTU of a message.
 struct Packet : Asker {
+  const Request& request() const;
+  Adapter& adapter_at(Stage at_stage) const;
+  bool is_last() const;
+  bool fetches() const { return is_in(request().opcode, kFetches); }
+  bool consumes_receive() const { return is_in(request().opcode, kConsumesReceive) && is_last(); }
+  bool is_acknowledged() const { return is_last() && request().reliable; }
+  /// Its data, if any, is in its WQE.
+  bool is_inline() const { return request().local.region == kNoRegion && !fetches(); }
+
   /// Where it is, while it waits.
   Stage stage;
   /// It has its contexts, and waits only for the packet before it.
@@ -43,12 +52,18 @@ struct alignas(64) Message : Packet {
   Adapter* requester;
   Adapter* responder;
   QueuePair* qp;
-  Request request;
+  Request asked;
   Thread* thread;
   /// The next that shares its doorbell, or null.
   Message* chained;
   Picoseconds posted;
 };
 static_assert(sizeof(Message) == 256);
+
+inline const Request& Packet::request() const { return message->asked; }
+inline bool Packet::is_last() const { return LIKELY(this == message); }
+inline Adapter& Packet::adapter_at(Stage at_stage) const {
+  return *(at_stage == Stage::kServe ? message->responder : message->requester);
+}
 
 }  // namespace verbatim::model

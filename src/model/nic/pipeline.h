@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/nic/adapter.h"
+#include "model/nic/lookups.h"
 
 namespace verbatim::model {
 
@@ -27,9 +27,13 @@ class Pipeline {
     Pcie::Write write;
   };
 
+  template <Stage kStage>
+  const Lookups<kStage>& lookups() const {
+    return std::get<raw(kStage)>(lookups_);
+  }
+
   void hear_doorbell(Message& first);
   void start_alone(Message& message);
-  void take_turn_at_once(Adapter& adapter);
   void ask_for_turn(Adapter& adapter);
   void take_turn(Adapter& adapter, bool wqe_came_along);
   Packet& cut_packet(QueuePair& qp);
@@ -39,33 +43,14 @@ class Pipeline {
   void begin_responding(Packet& packet);
   template <Stage kStage>
   void gather_contexts(Packet& packet);
-  template <Stage kStage, ContextType kLast>
-  void gather_after(Packet& packet);
-  template <Stage kStage>
-  bool translate(Packet& packet);
-  template <Stage kStage>
-  bool translate_apart(Packet& packet);
-  template <Stage kStage>
-  bool translate_rest(Packet& packet);
-  std::pair<uint64_t, uint64_t> mtt_lines(const Packet& packet, const End& end) const;
-  template <Stage kStage, ContextType kType>
-  bool obtain(Packet& packet, uint32_t owner);
-  template <Stage kStage, ContextType kType>
-  bool obtain_apart(Packet& packet, uint32_t owner);
-  template <Stage kStage, ContextType kType>
-  bool search_or_wait(Packet& packet, uint32_t owner, uint32_t line);
-  template <Stage kStage, ContextType kType>
-  bool hits_at_once(Packet& packet, uint32_t owner, uint32_t line);
-  template <ContextType kType>
-  void report(const Packet& packet, Stage stage, bool stale, Picoseconds stall) const;
   template <Stage kStage>
   void answer_for_qpc(Packet& packet);
   template <ContextType kType>
   void answer(Packet& packet);
   template <ContextType kType>
-  void go_on_all(Asker& first, bool stale);
+  void resume_all(Asker& first, bool stale);
   template <Stage kStage, ContextType kType>
-  void go_on(Packet& packet, bool stale);
+  void resume(Packet& packet, bool stale);
   template <Stage kStage>
   void pass_in_order(Packet& packet);
   template <Stage kStage>
@@ -82,11 +67,12 @@ class Pipeline {
 
   const NicSpec& nic_;
   Observer* observer_;
+  const std::tuple<Lookups<Stage::kIssue>, Lookups<Stage::kServe>, Lookups<Stage::kRespond>>
+      lookups_{{nic_, observer_}, {nic_, observer_}, {nic_, observer_}};
   Pool<Packet> packets_;
 
   const uint32_t mtu_ = nic_.link.mtu;
   const uint32_t per_turn_ = nic_.wqe.per_turn;
-  const int mtt_shift_ = std::countr_zero(nic_.pages_per_mtt_entry());
   const Picoseconds turn_ = from_ns(nic_.pipeline.turn_ns);
   const Picoseconds issue_ = from_ns(nic_.pipeline.issue_ns);
   const Picoseconds serve_ = from_ns(nic_.pipeline.serve_ns);

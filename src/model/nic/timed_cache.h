@@ -163,7 +163,7 @@ class TimedCache {
   const bool shortcuts_suffice_ =
       !kTranslates && around_.nic.clear.protocol == ClearProtocol::kHeld;
   const bool worth_a_search_ = wary_ || !shortcuts_suffice_;
-  /// False once every entry is known to be current, so that a fill need not look for a free one.
+  /// False while every entry is known to be in use, so that a fill can go straight to its victim.
   bool may_have_room_ = true;
   bool ever_changed_ = false;
   bool was_full_ = false;

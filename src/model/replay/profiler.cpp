@@ -116,18 +116,10 @@ class Profiler {
       scales.push_back(std::ldexp(1, power));
       scenarios.emplace_back(scenario_).nic = with_caches_scaled(scenario_.nic, scales.back());
     }
-    // Caches that never ran out of room would have done just the same had they been larger.
-    std::span<const Scenario> untried = scenarios;
-    std::vector<Replay> replays;
-    if (!baseline_.totals.filled_a_cache()) {
-      replays = play_all(untried.first(1));
-      untried = untried.subspan(1, replays[0].totals.filled_a_cache() ? scales.size() / 2 - 1 : 0);
-    }
-    std::ranges::move(play_all(untried), std::back_inserter(replays));
+    const std::vector<Replay> replays = play_sizes(scenarios);
     add_cache_size(1, scenario_.nic, baseline_);
     for (size_t index = 0; index < scales.size(); ++index) {
-      add_cache_size(scales[index], scenarios[index].nic,
-                     index < replays.size() ? replays[index] : baseline_);
+      add_cache_size(scales[index], scenarios[index].nic, replays[index]);
     }
     std::ranges::sort(profile_.cache_sizes, {}, &Profile::CacheSize::scale);
   }
@@ -170,6 +162,21 @@ class Profiler {
       replays[index].sharing = {};
     });
     profile_.replays += scenarios.size();
+    return replays;
+  }
+
+  /// `sizes` rise, and half lie on each side of the baseline. Caches that never filled would have
+  /// done just the same had they been larger, so those replays are spared.
+  std::vector<Replay> play_sizes(std::span<const Scenario> sizes) {
+    if (baseline_.totals.filled_a_cache()) return play_all(sizes);
+    std::vector<Replay> replays = play_all(sizes.first(1));
+    if (replays.front().totals.filled_a_cache()) {
+      std::ranges::move(play_all(sizes.first(sizes.size() / 2).subspan(1)),
+                        std::back_inserter(replays));
+    }
+    Replay same = baseline_;
+    same.sharing = {};
+    replays.resize(sizes.size(), same);
     return replays;
   }
 
