@@ -1,5 +1,7 @@
 #include "driver/process.h"
 
+#include <sys/single_threaded.h>
+
 #include <cstdlib>
 
 #include "driver/device_file.h"
@@ -94,13 +96,14 @@ void follow_forks() {
   pthread_atfork(
       [] {
         // Each page that they touch costs a fault on both sides, which a shell would notice.
-        if (uses_driver) held = before_fork(os::kNever);
+        // With several threads, though, another may be about to open the device.
+        if (uses_driver || __libc_single_threaded == 0) held = before_fork(os::kNever);
       },
       [] {
-        if (held) after_fork(*held, false);
+        if (held) after_fork(*std::exchange(held, {}), false);
       },
       [] {
-        if (held) after_fork(*held, true);
+        if (held) after_fork(*std::exchange(held, {}), true);
       });
 }
 
@@ -169,7 +172,8 @@ void after_fork(ForkLocks held, bool in_child) {
     alignas(std::shared_ptr<Driver>) static std::array<std::byte, sizeof process.driver> leak;
     const auto& parents = *new (leak.data()) std::shared_ptr<Driver>(process.driver.lock());
     if (parents) parents->disown_after_fork();
-    process.driver.reset();
+    // Nor is anything freed, since the allocator's own handler may not have run yet.
+    std::construct_at(&process.driver);
     trace::forget_after_fork();
     device_files::forget_after_fork();
     process.main_thread_left = false;

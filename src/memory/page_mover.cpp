@@ -104,8 +104,18 @@ void PageMover::mark_again(Range pages) {
   mark_as_moved(pages);
 }
 
+PageMover::StandIns::StandIns(PageMover& mover) : mover_(mover), usual_(mover) {
+  if (mover.has_descriptors()) return;
+  // Its offsets are addresses too.
+  memory_ = os::Fd(os::open_raw("/proc/thread-self/mem", O_RDONLY));
+  maps_ = os::Fd(os::open_raw("/proc/thread-self/maps", O_RDONLY));
+  if (!memory_ || !maps_) return;
+  mover = PageMover(memory_.get(), maps_.get());
+  mover.file_id_ = usual_.file_id_;
+}
+
 bool PageMover::has_descriptors() const {
-  return os::FileId::of(file_) == file_id_ && os::FileId::of(maps_fd_) == maps_id_;
+  return os::FileId::of(file_) == source_id_ && os::FileId::of(maps_fd_) == maps_id_;
 }
 
 bool PageMover::pages_are_held() const { return !has_descriptors() || pages_may_be_held(maps_); }
@@ -119,7 +129,8 @@ bool PageMover::copy_back(const Extent& extent) const {
   const auto read = [&](Range run) {
     return transfer(SYS_pread64, file_, run, extent.part(run).parked_at);
   };
-  return extent.file_backed ? read(extent.pages) : os::for_each_filled(file_, extent.pages, read);
+  const bool skips_holes = !extent.file_backed && source_id_ == file_id_;
+  return skips_holes ? os::for_each_filled(file_, extent.pages, read) : read(extent.pages);
 }
 
 std::variant<Extent, nic::Obstacle> PageMover::move_out(Range pages,
@@ -153,8 +164,15 @@ std::variant<Extent, nic::Obstacle> PageMover::move_out(Range pages,
 
 void PageMover::for_each_mapped(const Extent& extent, PartVisitor visit) const {
   for (Range rest = extent.pages; const auto area = maps_.first_in(rest);) {
-    if (is_moved(*area)) visit(extent.part(area->range & rest), area->protection);
-    rest.begin = area->range.end;
+    Extent part = extent.part(area->range & rest);
+    if (is_moved(*area)) {
+      // Advice may have split only the parked mapping, and each piece goes its own way.
+      if (const auto parked = maps_.first_in(part.parked())) {
+        part.pages.end = part.pages.begin + (parked->range & part.parked()).end - part.parked_at;
+      }
+      visit(part, area->protection);
+    }
+    rest.begin = part.pages.end;
   }
 }
 

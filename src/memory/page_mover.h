@@ -4,6 +4,7 @@
 
 #include "memory/thread_freezer.h"
 #include "nic/contexts/contexts.h"
+#include "os/fd.h"
 #include "os/memory_map.h"
 
 namespace verbatim::memory {
@@ -17,6 +18,7 @@ struct Extent {
   uint64_t parked_at;
   bool file_backed;
 
+  os::Range parked() const { return {parked_at, parked_at + pages.size()}; }
   Extent part(os::Range range) const {
     return {range, parked_at + (range.begin - pages.begin), file_backed};
   }
@@ -26,6 +28,8 @@ struct Extent {
 /// and its remapping it writes to nothing but its own stack.
 class PageMover {
  public:
+  class StandIns;
+
   PageMover(int file, int maps)
       : file_(file),
         file_id_(os::FileId::of(file)),
@@ -75,9 +79,28 @@ class PageMover {
 
   int file_;
   os::FileId file_id_;
+  /// What `file_` is, which differs only under StandIns.
+  os::FileId source_id_ = file_id_;
   int maps_fd_;
   os::FileId maps_id_;
   os::MemoryMap maps_;
+};
+
+/// While one lasts, pages can come back even if the program has closed the mover's descriptors.
+/// None may move out.
+class PageMover::StandIns {
+ public:
+  explicit StandIns(PageMover& mover);
+  StandIns(const StandIns&) = delete;
+  ~StandIns() {
+    if (memory_) mover_ = usual_;
+  }
+
+ private:
+  PageMover& mover_;
+  const PageMover usual_;
+  os::Fd memory_;
+  os::Fd maps_;
 };
 
 }  // namespace verbatim::memory

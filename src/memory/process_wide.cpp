@@ -11,7 +11,7 @@ namespace {
 
 using os::Range;
 
-constexpr std::chrono::seconds kForkPatience{1};
+constexpr std::chrono::seconds kPatienceWithPosters{1};
 
 using Allocator = std::pmr::polymorphic_allocator<>;
 
@@ -111,13 +111,13 @@ long SharedPages::with_own_mappings(Range range, os::FunctionRef<long()> call,
   bool some_stay = false;
   if_any_moved(range, [&](SharedPages& self) {
     some_stay = !self.move_back(range.rounded_out(), Force::kNo);
-    self.for_each_mapped(range, [&](const Extent& part, int /*protection*/) {
-      repeat_on({part.parked_at, part.parked_at + part.pages.size()});
-    });
+    self.for_each_mapped(range,
+                         [&](const Extent& part, int /*protection*/) { repeat_on(part.parked()); });
   });
   const long result = call();
   if (!some_stay) return result;
   if_any_moved(range, [&](SharedPages& self) {
+    const PageMover::StandIns descriptors(self.mover_);
     self.extents_.for_each_in(range, [&](const Extent& extent) {
       if (self.is_all_moved(extent.pages)) PageMover::mark_again(extent.pages);
     });
@@ -125,7 +125,8 @@ long SharedPages::with_own_mappings(Range range, os::FunctionRef<long()> call,
   return result;
 }
 
-void SharedPages::for_each_mapped(Range range, PageMover::PartVisitor visit) const {
+void SharedPages::for_each_mapped(Range range, PageMover::PartVisitor visit) {
+  const PageMover::StandIns descriptors(mover_);
   extents_.for_each_in(range, [&](const Extent& extent) {
     mover_.for_each_mapped(extent.part(extent.pages & range), visit);
   });
@@ -135,7 +136,7 @@ bool SharedPages::before_fork(os::Time deadline) {
   if (!process.tables.try_lock_until(deadline)) return false;
   SharedPages* self = process.instance;
   // The request in the way may be a stopped peer's, or this thread's own under a signal handler.
-  if (self != nullptr && !self->move_back(os::kAllAddresses, Force::kNo, kForkPatience)) {
+  if (self != nullptr && !self->move_back(os::kAllAddresses, Force::kNo, kPatienceWithPosters)) {
     self->lend_to_child();
   }
   return true;
@@ -152,9 +153,9 @@ void SharedPages::lend_to_child() {
 }
 
 void SharedPages::copy_loans() {
-  for (Loan& loan : process.instance->loans_) {
-    loan.copied = loan.copied || process.instance->mover_.copy_back(loan.part);
-  }
+  SharedPages& self = *process.instance;
+  const PageMover::StandIns descriptors(self.mover_);
+  for (Loan& loan : self.loans_) loan.copied = loan.copied || self.mover_.copy_back(loan.part);
 }
 
 void SharedPages::adopt_loans() {

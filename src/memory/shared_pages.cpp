@@ -309,6 +309,10 @@ bool SharedPages::drop_replaced(Range pages) {
 }
 
 bool SharedPages::move_back(Range range, Force force, os::Duration patience) {
+  if (extents_.first_in(range) == nullptr) return true;
+  const PageMover::StandIns descriptors(mover_);
+  // What has been held before probably still is, and then no thread need stop.
+  if (force == Force::kNo && has_leftovers_ && mover_.pages_are_held()) return false;
   bool moved = true;
   for (const Extent* whole = nullptr; moved && (whole = extents_.first_in(range)) != nullptr;) {
     // Cutting a piece out of an extent makes two of it.

@@ -102,7 +102,7 @@ class SharedPages {
   Ids regions_over(os::Range pages);
   void set_route(nic::ContextId id, State state);
   void publish_envelope() const;
-  void for_each_mapped(os::Range range, PageMover::PartVisitor visit) const;
+  void for_each_mapped(os::Range range, PageMover::PartVisitor visit);
 
   bool keep_descriptors();
   bool is_closed() const { return static_cast<bool>(kept_file_); }

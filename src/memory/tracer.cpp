@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,10 +22,14 @@ using os::sys;
 
 constexpr std::chrono::milliseconds kCheckInterval{5};
 
-/// After unshare(CLONE_NEWPID) the first child is that namespace's init, whose end is its end.
-bool next_child_is_init() {
-  const auto exists = [](const char* path) { return sys(SYS_access, path, F_OK) == 0; };
-  return !exists("/proc/thread-self/ns/pid_for_children") && exists("/proc/thread-self/ns/pid");
+/// After unshare(CLONE_NEWPID) a child cannot see us, and the first one's end is the namespace's.
+bool children_start_elsewhere() {
+  const auto inode_of = [](const char* path) {
+    struct stat status {};
+    sys(SYS_stat, path, &status);
+    return status.st_ino;
+  };
+  return inode_of("/proc/thread-self/ns/pid_for_children") != inode_of("/proc/thread-self/ns/pid");
 }
 
 }  // namespace
@@ -64,7 +69,7 @@ void Tracer::Link::await_dismissal() const {
 
 bool Tracer::start(Link& link, Job job, void* data) {
   using Stage = Link::Stage;
-  if (next_child_is_init()) return false;
+  if (children_start_elsewhere()) return false;
   link_ = &link;
   link.process_ = static_cast<pid_t>(sys(SYS_getpid));
   link.starter_ = static_cast<pid_t>(sys(SYS_gettid));

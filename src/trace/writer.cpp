@@ -7,6 +7,7 @@
 #include <climits>
 #include <memory>
 
+#include "os/lasting.h"
 #include "os/mapping.h"
 #include "os/valgrind.h"
 #include "trace/ring.h"
@@ -19,13 +20,7 @@ uint64_t ask_observer(Request request, Args... args) {
   return os::ask_valgrind(raw(request), os::to_register(args)...);
 }
 
-/// Never destroyed: a program's threads may be inside verbs while it exits.
 struct Attachment {
-  static Attachment& instance() {
-    static auto* const attachment = new Attachment;
-    return *attachment;
-  }
-
   bool through_observer = false;
   std::unique_ptr<os::Mapping> stream;
   ino_t file = 0;
@@ -33,6 +28,8 @@ struct Attachment {
   uint32_t generation = 0;
   std::array<char, PATH_MAX> program{};
 };
+constinit os::Lasting<Attachment> lasting_attachment;
+constinit Attachment& attachment = lasting_attachment.value;
 
 struct NativeSystem {
   template <class... Args>
@@ -48,7 +45,7 @@ struct NativeSystem {
       for (const Elf64_Phdr& part : std::span(file->dlpi_phdr, file->dlpi_phnum)) {
         if (part.p_type != PT_LOAD || inside - part.p_vaddr >= part.p_memsz) continue;
         const bool named = *file->dlpi_name != '\0';
-        found = {named ? file->dlpi_name : Attachment::instance().program.data(), inside};
+        found = {named ? file->dlpi_name : attachment.program.data(), inside};
         return 1;
       }
       return 0;
@@ -110,7 +107,7 @@ uint16_t define_own_stack(RingWriter<NativeSystem>& writer) {
 }
 
 /// Returns the thread's writer, which is busy until leave(), or null if the record is dropped.
-RingWriter<NativeSystem>* enter(const Attachment& attachment) {
+RingWriter<NativeSystem>* enter() {
   Stream& stream = *attachment.stream->as<Stream>();
   if (stream.magic != Stream::kMagic) {
     detail::active = false;
@@ -132,8 +129,8 @@ RingWriter<NativeSystem>* enter(const Attachment& attachment) {
 
 void leave() { this_writer.busy.store(false, std::memory_order_release); }
 
-void append_natively(const Attachment& attachment, const Appendix& record) {
-  RingWriter<NativeSystem>* ring = enter(attachment);
+void append_natively(const Appendix& record) {
+  RingWriter<NativeSystem>* ring = enter();
   if (ring == nullptr) return;
   ring->append(record.kind, record.body, record.with_stack ? define_own_stack(*ring) : 0,
                record.tail);
@@ -141,7 +138,7 @@ void append_natively(const Attachment& attachment, const Appendix& record) {
 }
 
 /// A reader that was killed leaves its link, which may by now lead to anything.
-bool map_stream(Attachment& attachment, const std::string& path) {
+bool map_stream(const std::string& path) {
   struct stat status {};
   if (os::sys(SYS_stat, path.c_str(), &status) != 0 || status.st_size != sizeof(Stream)) {
     return false;
@@ -160,16 +157,14 @@ bool map_stream(Attachment& attachment, const std::string& path) {
 }  // namespace
 
 void attach(const fabric::Location& location) {
-  Attachment& attachment = Attachment::instance();
   const std::string path = location.events();
   attachment.through_observer = ask_observer(Request::kGreet, path.c_str()) == 1;
-  detail::active = attachment.through_observer || map_stream(attachment, path);
+  detail::active = attachment.through_observer || map_stream(path);
   if (!active()) return;
   os::sys(SYS_readlink, "/proc/self/exe", attachment.program.data(), attachment.program.size() - 1);
 }
 
 void forget_after_fork() {
-  Attachment& attachment = Attachment::instance();
   detail::active = attachment.through_observer;
   // Unmapping it could hit what the child has mapped there since.
   std::ignore = attachment.stream.release();
@@ -179,8 +174,7 @@ void forget_after_fork() {
 void detail::write(uint8_t kind, std::span<const std::byte> body, bool with_stack,
                    std::span<const std::byte> tail) {
   const Appendix record{kind, with_stack, body, tail};
-  Attachment& attachment = Attachment::instance();
-  if (!attachment.through_observer) return append_natively(attachment, record);
+  if (!attachment.through_observer) return append_natively(record);
   ask_observer(Request::kAppend, &record);
   if (kind == kKindOf<Polled> &&
       reinterpret_cast<const Polled*>(body.data())->status != IBV_WC_SUCCESS) {
@@ -189,7 +183,7 @@ void detail::write(uint8_t kind, std::span<const std::byte> body, bool with_stac
 }
 
 void* detail::begin_post(uint8_t kind, uint8_t body_bytes, uint16_t tail_bytes) {
-  RingWriter<NativeSystem>* ring = enter(Attachment::instance());
+  RingWriter<NativeSystem>* ring = enter();
   if (ring == nullptr) return nullptr;
   void* place = ring->reserve(kind, body_bytes, define_own_stack(*ring), tail_bytes);
   if (place == nullptr) leave();
@@ -202,7 +196,7 @@ void detail::end_post() {
 }
 
 void emit_opening(DeviceOpened opened) {
-  const std::string_view program = Attachment::instance().program.data();
+  const std::string_view program = attachment.program.data();
   if (active()) detail::write_one(opened, false, std::as_bytes(std::span(program)));
 }
 

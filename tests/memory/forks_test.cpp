@@ -7,12 +7,15 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <cstring>
 #include <latch>
 #include <mutex>
 
 #include "memory/sharing.h"
 
 extern "C" void (*early_fork_hook)(bool before);
+extern "C" void _IO_list_lock();    // NOLINT(*-reserved-identifier, *-identifier-naming)
+extern "C" void _IO_list_unlock();  // NOLINT(*-reserved-identifier, *-identifier-naming)
 
 namespace verbatim::test {
 namespace {
@@ -59,10 +62,73 @@ void fork_while_verbs_allocate(const Channel& /*test*/) {
   for (int round = 0; round < 50; ++round) ASSERT_TRUE(holds_in_child(can_attach));
 }
 
+void preload_locking_allocator() {
+  setenv("LD_PRELOAD", (LOCKING_ALLOCATOR ":" + std::string(getenv("LD_PRELOAD"))).c_str(), 1);
+}
+
 TEST(ForkHandler, OfAnAllocatorMayHoldUpAVerb) {
   Peer::fork([](const Channel& /*test*/) {
-    setenv("LD_PRELOAD", (LOCKING_ALLOCATOR ":" + std::string(getenv("LD_PRELOAD"))).c_str(), 1);
+    preload_locking_allocator();
     Peer::spawn(fork_while_verbs_allocate);
+  });
+}
+
+void fork_after_closing(const Channel& /*test*/) {
+  std::ignore = Device();
+  EXPECT_TRUE(forks());
+}
+
+TEST(ForkHandler, OfAnAllocatorMayComeAfterOurs) {
+  Peer::fork([](const Channel& /*test*/) {
+    preload_locking_allocator();
+    setenv("REGISTER_LATE", "", 1);
+    Peer::spawn(fork_after_closing);
+  });
+}
+
+/// After the handlers, glibc takes the lock of its list of files, which holds the fork up.
+void fork_during_the_first_open(const Channel& /*test*/) {
+  using namespace std::chrono_literals;
+  static std::latch forking(1);
+  static std::latch locked(1);
+  std::latch forked(1);
+  early_fork_hook = [](bool before) {
+    if (!before) return;
+    forking.count_down();
+    locked.wait();
+  };
+  const std::jthread holder([] {
+    forking.wait();
+    _IO_list_lock();
+    locked.count_down();
+    std::this_thread::sleep_for(100ms);
+    _IO_list_unlock();
+  });
+  const std::jthread opener([&] {
+    locked.wait();
+    std::this_thread::sleep_for(10ms);
+    const Device device;
+    forked.wait();
+  });
+  EXPECT_TRUE(holds_in_child([] {
+    const Device device;
+    return Pair(device).a.qp.get() != nullptr;
+  }));
+  forked.count_down();
+}
+
+TEST(Fork, MayRaceTheFirstOpen) { Peer::spawn(fork_during_the_first_open); }
+
+TEST(Fork, NeedsNoneOfOurDescriptors) {
+  Peer::fork([](const Channel& /*test*/) {
+    const Pages pages = filled_pages(2 * kPage);
+    const Device& device = *new Device;  // NOLINT(*-NewDeleteLeaks): it is about to be unusable.
+    ASSERT_NE(ibv_reg_mr(device.pd, pages.data(), pages.size(), kFullAccess), nullptr);
+    ASSERT_TRUE(is_moved(pages.data()));
+    closefrom(3);
+    EXPECT_TRUE(holds_in_child([&] { return is_intact(pages) && ++pages.word() != 0; }));
+    EXPECT_TRUE(is_intact(pages));
+    EXPECT_FALSE(is_moved(pages.data()));
   });
 }
 
@@ -91,6 +157,38 @@ TEST_F(HeldFork, NeedsNoFreeDescriptor) {
              is_intact(pages);
     });
   }
+}
+
+TEST_F(HeldFork, NeedsNoneOfOurDescriptors) {
+  Peer::fork([](const Channel& /*test*/) {
+    const Pages pages = filled_pages(2 * kPage);
+    {
+      const Device device;
+      const auto region = own(ibv_reg_mr(device.pd, pages.data(), pages.size(), kFullAccess));
+      ASSERT_TRUE(hold_pages());
+    }
+    ASSERT_TRUE(is_moved(pages.data()));
+    closefrom(3);
+    EXPECT_TRUE(holds_in_child([&] { return is_intact(pages) && ++pages.word() != 0; }));
+    EXPECT_TRUE(is_intact(pages));
+    must(madvise(pages.data(), pages.size(), MADV_DONTNEED));
+    EXPECT_EQ(pages.word(), 0);
+  });
+}
+
+TEST_F(HeldFork, KeepsFromTheChildOnlyThePagesThatTheProgramNames) {
+  expect_harmless(Moves::kYes, [](const Share& share) {
+    const Pages pages = filled_pages(5 * kPage);
+    const Bytes before = pages.read(0, pages.size());
+    const auto shared = share(pages.data(), pages.size());
+    const auto in_child = [&] {
+      return msync(pages.data() + 2 * kPage, kPage, MS_ASYNC) != 0 &&
+             std::memcmp(pages.data(), before.data(), 2 * kPage) == 0 &&
+             std::memcmp(pages.data() + 3 * kPage, &before[3 * kPage], 2 * kPage) == 0;
+    };
+    return hold_pages() && madvise(pages.data() + 2 * kPage, kPage, MADV_DONTFORK) == 0 &&
+           holds_in_child(in_child) && is_intact(pages);
+  });
 }
 
 TEST_F(HeldFork, KeepsAnotherLibrarysHandlerOutOfTheParent) {
