@@ -31,7 +31,7 @@ void Flow::resolve(Subnet& subnet, Sender sender, Address address, const Gid& gi
     }
   }
   epoch_ = epoch;
-  subnet.flows_moved = true;
+  if (!subnet.flows_moved) subnet.flows_moved = true;
 }
 
 Flow::Totals Flow::fold(Subnet& subnet) {

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from harness.wire import Station, Wire
 
 
@@ -32,11 +34,14 @@ def test_one_address_in_two_namespaces_is_refused(sandbox, namespaces):
     assert refused.status != 0 and "another network namespace" in refused.stderr
 
 
-def test_unreliable_messages_wait_for_a_slow_link(sandbox, namespaces):
+# A program that sleeps behind a late completion leaves its other requests to the broker.
+@pytest.mark.parametrize("options", [(), ("--fault", "delay by=50ms")], ids=["owner", "broker"])
+def test_unreliable_messages_wait_for_a_slow_link(sandbox, namespaces, options):
     wire = Wire.on_veth(sandbox)
     sandbox.run(*wire.client.enter, "tc", "qdisc", "add", "dev", "eth0", "root", "tbf",
                 "rate", "100mbit", "burst", "70kb", "limit", "64mb")
     wire.client.start("sh", "-c", "echo up && exec cat").wait_for_output("up")
-    wire.pair("ib_write_bw", "-c", "UC", "-s", 3 << 20, "-n", 5, "-F")
+    Wire(wire.server, wire.client.using(*options)).pair(
+        "ib_send_bw", "-c", "UC", "-s", 3 << 20, "-n", 5, "--events", "--cq-mod", 1, "-F")
     counters = "/sys/class/infiniband/vbt0/ports/1/hw_counters"
     assert sandbox.run(*wire.client.command("cat", f"{counters}/tx_unsent")).stdout == "0\n"

@@ -94,18 +94,22 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
   fabric::Port& port = nic.memory.subnet.port_of(host);
   fabric::Load received{};
   size_t bytes = 0;
+  bool any_merged = false;
+  bool dry = false;
   for (size_t i = 0; i < count; ++i) {
     Datagram& datagram = storage().datagrams[i];
     mmsghdr& message = storage().messages[i];
     const size_t segment_bytes = datagram.read_notes(message, wire.at.address);
     message.msg_hdr = datagram.describe();
     bytes += message.msg_len;
-    const bool merged = segment_bytes < message.msg_len;
-    if (i == 0 && !merged) {
-      count += receive(socket, count, kDatagrams - count);
-    } else if (i + 1 == count && count < kDatagrams && message.msg_len > kShortBytes &&
-               bytes < enough_bytes(wire)) {
-      count += receive(socket, count, 1);
+    any_merged |= segment_bytes < message.msg_len;
+    if (count == i + 1 && !dry && count < kDatagrams && bytes < enough_bytes(wire) &&
+        (!any_merged || bytes > kShortBytes)) {
+      // Only once two packets have come alone are the rest likely to be as small.
+      const size_t room = any_merged || i == 0 ? 1 : kDatagrams - count;
+      const size_t more = receive(socket, count, room);
+      dry = more < room;
+      count += more;
     }
     if (port.state != PortState::kActive) continue;
     std::span<const std::byte> rest(datagram.bytes.data(), message.msg_len);

@@ -81,13 +81,18 @@ Outbox::Room* take_room() {
   }
 }
 
+/// Whether half of its buffer is free.
+bool await_room(int socket, std::chrono::milliseconds patience) {
+  pollfd room{socket, POLLOUT, 0};
+  return os::sys(SYS_poll, &room, 1, patience.count()) > 0;
+}
+
 /// Returns how many of the messages went. If none did, it is minus the first one's error.
 long send(int socket, std::span<mmsghdr> messages, os::Duration patience) {
   for (;; patience -= kNap) {
     const long sent = os::sys(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_NOSIGNAL);
     if (sent != -EAGAIN || patience <= os::Duration{}) return sent;
-    pollfd room{socket, POLLOUT, 0};
-    os::sys(SYS_poll, &room, 1, kNap.count());
+    await_room(socket, kNap);
   }
 }
 
@@ -137,6 +142,11 @@ void Outbox::add_late(const GlobalHeader& route, std::span<const std::byte> byte
   room_ = take_room();
   std::ranges::copy(bytes, room_->bytes.begin());
   add_alone({}, route, std::span(room_->bytes).first(bytes.size()));
+}
+
+bool Outbox::has_room() {
+  flush();
+  return await_room(nic_.broker.wire_socket(host_), {});
 }
 
 void Outbox::flush() {

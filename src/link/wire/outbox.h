@@ -14,6 +14,7 @@ class Outbox {
   using Fill = os::FunctionRef<bool(const nic::Piece&)>;
 
   static constexpr std::chrono::milliseconds kUsualPatience{2};
+  static constexpr uint32_t kPacketsThatFit = 15;
 
   /// While the socket has no room, packets wait for up to `patience`.
   Outbox(nic::Nic& nic, fabric::HostId host, os::Duration patience = kUsualPatience)
@@ -34,6 +35,8 @@ class Outbox {
   /// A packet that a fault rule has held back, ICRC and all. Nothing else may be added.
   void add_late(const GlobalHeader& route, std::span<const std::byte> bytes);
 
+  /// Sends what it has, and says whether the socket would take kPacketsThatFit more at once.
+  bool has_room();
   bool empty() const { return room_ == nullptr; }
   void flush();
 

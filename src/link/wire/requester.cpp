@@ -223,14 +223,20 @@ Verdict send_unreliably(nic::Pipeline& pipeline, const nic::QpView& qp, const Wo
       return Verdict::kLocalLength;
     }
   }
-  // Nothing sends these again, so they wait for a slow link. The broker has others to serve.
-  Outbox outbox(
-      pipeline.nic, qp.context.host,
-      pipeline.nic.broker.is_this_process() ? Outbox::kUsualPatience : std::chrono::seconds(1));
+  // Nothing sends these again, so they wait for a slow link. The broker has others to serve, and
+  // comes back for the rest.
+  const bool may_wait = !pipeline.nic.broker.is_this_process();
+  Outbox outbox(pipeline.nic, qp.context.host,
+                may_wait ? std::chrono::seconds(1) : Outbox::kUsualPatience);
   Message message(pipeline, qp, request);
   Verdict verdict = message.gather(sges);
   const uint32_t packets = nic::packets_of(qp.context, request);
-  for (uint32_t index = 0; index < packets && verdict == Verdict::kDone; ++index) {
+  uint32_t& progress = qp.block->send.progress;
+  for (uint32_t index = progress; index < packets && verdict == Verdict::kDone; ++index) {
+    if (!may_wait && index % Outbox::kPacketsThatFit == 0 && !outbox.has_room()) {
+      progress = index;
+      return Verdict::kBusy;
+    }
     verdict = message.send(outbox, index, qp.block->send.psn.load() + index, false);
   }
   return verdict;

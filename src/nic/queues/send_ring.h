@@ -61,7 +61,9 @@ struct SendState {
   InjectionStage injection;
   /// The last answer that captures have been shown, or kBusy for the request alone.
   Verdict transcribed;
-  uint32_t progress;  ///< An atomic's ticket, or the next member of a multicast group.
+  /// An atomic's ticket, the next member of a multicast group, or an unreliable message's next
+  /// packet.
+  uint32_t progress;
   os::Time deadline;
   /// When fault rules first looked at a request. From then on, posts are timed.
   std::atomic<os::Time> faulted_since;
