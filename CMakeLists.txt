@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Verbatim VERSION 0.2.1 LANGUAGES CXX)
+project(Verbatim VERSION 0.2.2 LANGUAGES CXX)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   message(FATAL_ERROR "Verbatim runs on x86-64 Linux only")
