@@ -146,7 +146,9 @@ void Outbox::add_late(const GlobalHeader& route, std::span<const std::byte> byte
 
 bool Outbox::has_room() {
   flush();
-  return await_room(nic_.broker.wire_socket(host_), {});
+  const int socket = nic_.broker.wire_socket(host_);
+  // A port that has closed takes anything, and loses it.
+  return socket < 0 || await_room(socket, {});
 }
 
 void Outbox::flush() {
