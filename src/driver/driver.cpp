@@ -99,8 +99,12 @@ void Driver::thread_left() {
   // Requests on the wire move on as their ACKs come. A turn here only keeps their timers.
   const bool their_turn = !reads_wire || seed_ || ++this_thread.polls % kPollsPerTurn == 0;
   if (parked_.any() && their_turn) parked_.resume(nic_, reader, link::Occasion::kPoll);
+  if ((chores & kSharing) != 0) share_deferred();
   if (reads_wire) wire_.poll(reader);
-  if ((chores & kSharing) == 0 || (chores_.fetch_and(~kSharing) & kSharing) == 0) return;
+}
+
+[[gnu::noinline]] void Driver::share_deferred() {
+  if ((chores_.fetch_and(~kSharing) & kSharing) == 0) return;
   try {
     pages_->share_deferred();
   } catch (const std::exception&) {

@@ -106,6 +106,7 @@ class Driver : nic::BrokerPort {
   nic::Reader* enrol_thread();
   bool has_work() const { return parked_.any() || chores_.load(std::memory_order_relaxed) != 0; }
   void catch_up(nic::Reader& reader);
+  void share_deferred();
 
   os::Fd fetch(fabric::ProcessId process, fabric::Handle handle) override;
   void watch(QpNumber qp) override { broker_.tell(fabric::Watch{qp}); }

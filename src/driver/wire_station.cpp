@@ -12,8 +12,6 @@ using link::wire::Reading;
 constexpr std::chrono::microseconds kReplyTime{3};
 /// The polls just after a batch are for its completions, and are spared the system call.
 constexpr std::chrono::microseconds kCollectingTime{1};
-/// So is the first of them, which may be on another CQ, unless it is later than this.
-constexpr std::chrono::microseconds kSecondLookTime{100};
 
 }  // namespace
 
@@ -43,30 +41,29 @@ fabric::Station& WireStation::station() const {
   return driver_.memory().processes[driver_.self()].station;
 }
 
-void WireStation::poll(nic::Reader& reader) {
+[[gnu::flatten]] void WireStation::poll(nic::Reader& reader) {
   const std::unique_lock lock(reading_, std::try_to_lock);
-  if (!lock || !inbox_) return;
+  if (!lock || !inbox_ || std::exchange(just_emptied_, false)) return;
   fabric::Station& station = this->station();
-  const os::Time now = os::Clock::now();
-  station.last_poll.store(now, std::memory_order_relaxed);
+  const os::Time start = os::Clock::now();
+  station.last_poll.store(start, std::memory_order_relaxed);
   const int slowness = driver_.host().wire.slowness;
-  const auto spared = std::exchange(looked_again_, true) ? kCollectingTime : kSecondLookTime;
-  if (now - last_batch_ < slowness * spared) return;
+  if (start - inbox_->read_at() < slowness * kCollectingTime) return;
   link::wire::Outbox(driver_.nic(), driver_.host_id())
-      .add_held(station, now - slowness * kReplyTime);
-  Reading reading = read(reader, now);
-  for (; reading == Reading::kSome; reading = read(reader, last_batch_)) {
-    last_batch_ = os::Clock::now();
-    looked_again_ = false;
+      .add_held(station, start - slowness * kReplyTime);
+  // A program that polls seldom must still keep up, since the broker stands by for it.
+  const os::Time end_of_turn = start + slowness * fabric::Station::kLongestTurn;
+  for (os::Time now = start; now < end_of_turn && !just_emptied_; now = inbox_->read_at()) {
+    const Reading reading = read(reader, now);
+    // The broker has our packets, and we may have taken its core.
+    if (reading == Reading::kAnotherReader) os::sys(SYS_sched_yield);
+    if (reading != Reading::kSome) return;
     if (++station.batches == fabric::Station::kBatchesToTell && !station.broker_stands_by()) {
       driver_.broker().tell(fabric::KeepsPolling{});
     }
-    station.last_poll.store(last_batch_, std::memory_order_relaxed);
-    // A program that polls seldom must still keep up, since the broker stands by for it.
-    if (!inbox_->is_full() || last_batch_ - now > slowness * fabric::Station::kLongestTurn) return;
+    just_emptied_ = !inbox_->is_full();
+    station.last_poll.store(inbox_->read_at(), std::memory_order_relaxed);
   }
-  // The broker has our packets, and we may have taken its core.
-  if (reading == Reading::kAnotherReader) os::sys(SYS_sched_yield);
 }
 
 void WireStation::drain() {

@@ -33,8 +33,8 @@ class WireStation {
   /// Keeps the inbox to one thread.
   os::SpinLock reading_;
   std::optional<link::wire::Inbox> inbox_;
-  os::Time last_batch_{};
-  bool looked_again_ = true;
+  /// The next poll is probably for another CQ's share of the batch.
+  bool just_emptied_ = false;
 };
 
 }  // namespace verbatim::driver

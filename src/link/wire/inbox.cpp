@@ -8,8 +8,7 @@
 namespace verbatim::link::wire {
 namespace {
 
-/// With receive offload, each holds up to this many packets.
-constexpr size_t kDatagrams = 8;
+/// The most packets that receive offload puts in a datagram.
 constexpr size_t kMaxMerged = 128;
 /// A reply with its ACK, which is all that a ping-pong has.
 constexpr size_t kShortBytes = kMaxPacketBytes + kMaxHeaderBytes;
@@ -54,7 +53,6 @@ struct Datagram {
 };
 
 struct Inbox::Storage {
-  std::array<mmsghdr, kDatagrams> messages;
   std::array<Datagram, kDatagrams> datagrams;
   std::array<Arrival, kDatagrams * kMaxMerged> requests;
   std::array<Arrival, kDatagrams * kMaxMerged> responses;
@@ -62,7 +60,7 @@ struct Inbox::Storage {
 
 Inbox::Inbox() : memory_(os::Mapping::zeros(sizeof(Storage))) {
   for (size_t i = 0; i < kDatagrams; ++i) {
-    storage().messages[i].msg_hdr = storage().datagrams[i].describe();
+    messages_[i].msg_hdr = storage().datagrams[i].describe();
   }
 }
 
@@ -74,22 +72,15 @@ std::span<const Arrival> Inbox::responses() const {
   return std::span(storage().responses).first(response_count_);
 }
 
-/// One alone is the cheapest way to find nothing.
 size_t Inbox::receive(int socket, size_t first, size_t room) {
-  mmsghdr& message = storage().messages[first];
-  if (room > 1) {
-    return std::max(os::sys(SYS_recvmmsg, socket, &message, room, MSG_DONTWAIT, nullptr), 0L);
-  }
-  const long size = os::sys(SYS_recvmsg, socket, &message.msg_hdr, MSG_DONTWAIT);
-  message.msg_len = size;
-  return size < 0 ? 0 : 1;
+  if (room == 1) return receive_one(socket, messages_[first]) ? 1 : 0;
+  return std::max(os::sys(SYS_recvmmsg, socket, &messages_[first], room, MSG_DONTWAIT, nullptr),
+                  0L);
 }
 
-bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
+[[gnu::flatten]] void Inbox::fill(int socket, nic::Nic& nic, fabric::HostId host) {
   request_count_ = response_count_ = 0;
-  full_ = false;
-  size_t count = receive(socket, 0, 1);
-  if (count == 0) return false;
+  size_t count = 1;
   fabric::WirePort& wire = nic.memory.subnet[host].wire;
   fabric::Port& port = nic.memory.subnet.port_of(host);
   fabric::Load received{};
@@ -98,7 +89,7 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
   bool dry = false;
   for (size_t i = 0; i < count; ++i) {
     Datagram& datagram = storage().datagrams[i];
-    mmsghdr& message = storage().messages[i];
+    mmsghdr& message = messages_[i];
     const size_t segment_bytes = datagram.read_notes(message, wire.at.address);
     message.msg_hdr = datagram.describe();
     bytes += message.msg_len;
@@ -131,7 +122,7 @@ bool Inbox::read(int socket, nic::Nic& nic, fabric::HostId host) {
   }
   fabric::count_received(port, received);
   full_ = count == kDatagrams || bytes >= enough_bytes(wire);
-  return true;
+  read_at_ = os::Clock::now();
 }
 
 void Inbox::add(fabric::WirePort& wire, const GlobalHeader& route, const Envelope& envelope,

@@ -1,5 +1,6 @@
 #include "link/wire/outbox.h"
 
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <poll.h>
 
@@ -50,7 +51,8 @@ struct Paperwork {
     };
     const bool ipv4 = address.is_ipv4();
     const int ip = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
-    if (const int hops = train.route.hop_limit) note(ip, ipv4 ? IP_TTL : IPV6_HOPLIMIT, hops);
+    const int hops = train.route.hop_limit != 0 ? train.route.hop_limit : IPDEFTTL;
+    if (hops != kSocketHopLimit) note(ip, ipv4 ? IP_TTL : IPV6_HOPLIMIT, hops);
     if (const int service = train.route.traffic_class)
       note(ip, ipv4 ? IP_TOS : IPV6_TCLASS, service);
     if (train.count > 1) note(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(train.segment_bytes));
@@ -90,7 +92,10 @@ bool await_room(int socket, std::chrono::milliseconds patience) {
 /// Returns how many of the messages went. If none did, it is minus the first one's error.
 long send(int socket, std::span<mmsghdr> messages, os::Duration patience) {
   for (;; patience -= kNap) {
-    const long sent = os::sys(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_NOSIGNAL);
+    const long sent =
+        messages.size() > 1
+            ? os::sys(SYS_sendmmsg, socket, messages.data(), messages.size(), MSG_NOSIGNAL)
+            : std::min(os::sys(SYS_sendmsg, socket, &messages[0].msg_hdr, MSG_NOSIGNAL), 1L);
     if (sent != -EAGAIN || patience <= os::Duration{}) return sent;
     await_room(socket, kNap);
   }

@@ -14,8 +14,6 @@ using Packets = std::span<const Arrival>;
 /// How long a batch waits in all for QPs and regions that others have. Then their packets are
 /// dropped.
 constexpr std::chrono::milliseconds kPatience{10};
-/// A reader that takes this long has been stopped, and another may take its place.
-constexpr std::chrono::milliseconds kLongestReading{50};
 
 /// Whether the QP takes any notice of the packet.
 bool is_addressed_to(nic::Nic& nic, const nic::QpView& qp, const Arrival& packet) {
@@ -36,8 +34,8 @@ bool is_addressed_to(nic::Nic& nic, const nic::QpView& qp, const Arrival& packet
 /// Serves consecutive packets for one QP, all requests or all responses.
 class Run {
  public:
-  Run(const Reception& reception, Outbox& outbox, Packets packets)
-      : reception_(reception), nic_(reception.nic), outbox_(outbox), left_(packets) {}
+  Run(const Reception& reception, Outbox& outbox, Packets packets, os::Time now)
+      : reception_(reception), nic_(reception.nic), outbox_(outbox), left_(packets), now_(now) {}
 
   /// Takes the time that it waits from `patience`.
   void serve(os::Duration& patience) {
@@ -49,8 +47,9 @@ class Run {
     if (!attempt()) {
       // Other QPs' answers need not wait too.
       outbox_.flush();
-      if (!os::wait_until(now_ + patience, [&] { return attempt(); })) drop(WireCounter::kBusy);
-      patience -= os::Clock::now() - now_;
+      const os::Time deadline = os::Clock::now() + patience;
+      if (!os::wait_until(deadline, [&] { return attempt(); })) drop(WireCounter::kBusy);
+      patience = deadline - os::Clock::now();
     }
     if (first.kind == Packet::kRequest || !reached_) return;
     resume(nic_, reception_.reader, first.destination, limits::kQueueDepth, Occasion::kNeed);
@@ -124,16 +123,17 @@ class Run {
   nic::Nic& nic_;
   Outbox& outbox_;
   Packets left_;
+  const os::Time now_;
   bool reached_ = false;
-  const os::Time now_ = os::Clock::now();
 };
 
 void serve(const Reception& reception, Packets packets, os::Duration& patience) {
   Outbox outbox(reception.nic, reception.host);
+  const os::Time now = reception.inbox.read_at();
   if (has_packet_faults(reception.nic.memory, reception.host, true)) {
     for (const Arrival& packet : packets) {
       if (may_enter(reception.nic, reception.host, packet))
-        Run(reception, outbox, {&packet, 1}).serve(patience);
+        Run(reception, outbox, {&packet, 1}, now).serve(patience);
     }
     return;
   }
@@ -141,27 +141,19 @@ void serve(const Reception& reception, Packets packets, os::Duration& patience) 
     const auto end = std::ranges::find_if(packets, [&](const Arrival& packet) {
       return packet.destination != packets.front().destination;
     });
-    Run(reception, outbox, {packets.begin(), end}).serve(patience);
+    Run(reception, outbox, {packets.begin(), end}, now).serve(patience);
     packets = {end, packets.end()};
   }
 }
 
 }  // namespace
 
-Reading receive(const Reception& reception, int socket, fabric::Station& station, os::Time now) {
-  os::Time other = station.reading.load(std::memory_order_relaxed);
-  if (now - other < kLongestReading || !station.reading.compare_exchange_strong(other, now)) {
-    return Reading::kAnotherReader;
-  }
-  const bool some = reception.inbox.read(socket, reception.nic, reception.host);
-  if (some) {
-    // On hardware an ACK arrives before any reply can, and programs with one CQ count on that.
-    os::Duration patience = kPatience;
-    serve(reception, reception.inbox.responses(), patience);
-    serve(reception, reception.inbox.requests(), patience);
-  }
-  station.reading.compare_exchange_strong(now, {});
-  return some ? Reading::kSome : Reading::kNothing;
+void serve_batch(const Reception& reception, int socket) {
+  reception.inbox.fill(socket, reception.nic, reception.host);
+  // On hardware an ACK arrives before any reply can, and programs with one CQ count on that.
+  os::Duration patience = kPatience;
+  serve(reception, reception.inbox.responses(), patience);
+  serve(reception, reception.inbox.requests(), patience);
 }
 
 void receive_late(const Reception& reception, const GlobalHeader& route,
@@ -172,7 +164,7 @@ void receive_late(const Reception& reception, const GlobalHeader& route,
   const Arrival packet{*parsed, &route};
   Outbox outbox(reception.nic, reception.host);
   os::Duration patience = kPatience;
-  Run(reception, outbox, {&packet, 1}).serve(patience);
+  Run(reception, outbox, {&packet, 1}, os::Clock::now()).serve(patience);
 }
 
 bool answer_more(nic::Pipeline& pipeline, const nic::QpView& qp) {

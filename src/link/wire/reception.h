@@ -19,8 +19,24 @@ struct Reception {
 
 enum class Reading : uint8_t { kNothing, kSome, kAnotherReader };
 
-/// Reads and serves one batch.
-Reading receive(const Reception& reception, int socket, fabric::Station& station, os::Time now);
+/// Only for receive(), once the inbox has begun a batch.
+void serve_batch(const Reception& reception, int socket);
+
+/// Reads and serves one batch. It is inline since after a system call the processor mispredicts the
+/// return from each function that was under way.
+inline Reading receive(const Reception& reception, int socket, fabric::Station& station,
+                       os::Time now) {
+  // A reader that takes this long has been stopped, and another may take its place.
+  constexpr std::chrono::milliseconds kLongestReading{50};
+  os::Time other = station.reading.load(std::memory_order_relaxed);
+  if (now - other < kLongestReading || !station.reading.compare_exchange_strong(other, now)) {
+    return Reading::kAnotherReader;
+  }
+  const bool some = reception.inbox.begin(socket);
+  if (some) serve_batch(reception, socket);
+  station.reading.compare_exchange_strong(now, {});
+  return some ? Reading::kSome : Reading::kNothing;
+}
 
 /// Serves a packet that a fault rule has held back.
 void receive_late(const Reception& reception, const GlobalHeader& route,

@@ -31,6 +31,7 @@ os::Fd open_socket(const Gid& address) {
   const int ip = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
   // This also makes the IPv4 ID, which the ICRC covers, count from zero within each send.
   set(ip, ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+  set(ip, ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, kSocketHopLimit);
   // Other adapters rely on the ICRC and send no UDP checksum, which IPv6 would otherwise insist on.
   if (!ipv4) set(SOL_UDP, UDP_NO_CHECK6_RX, 1);
   return socket;

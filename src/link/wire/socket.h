@@ -21,6 +21,9 @@ union UdpAddress {
   uint16_t port() const { return be16toh(ipv4.sin_port); }
 };
 
+/// What a socket gives a packet that names none, which is quicker. Most programs ask for it.
+inline constexpr int kSocketHopLimit = 255;
+
 /// Not yet bound. It belongs to the caller's network namespace, wherever it is passed.
 os::Fd open_socket(const Gid& address);
 
