@@ -192,7 +192,7 @@ EventPacker::EventPacker() : rows_(std::make_unique<Rows>()) {}
 EventPacker::~EventPacker() = default;
 
 void EventPacker::add(const trace::Event& event) {
-  const auto put = [&]<class Happening>(Happening what) {
+  const auto put = [&]<class Happening>(Happening what) __attribute__((flatten)) {
     if constexpr (constexpr size_t kKind = place_in<Happening>(std::type_identity<Kinds>());
                   kKind < kKinds) {
       uint64_t sges = event.sges.size();

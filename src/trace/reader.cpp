@@ -98,7 +98,7 @@ std::vector<Pid> Reader::find_the_dead() {
 
 /// A record's causes were published before it took its number. So if that number is below one that
 /// we read before looking at the rings, we see them all.
-void Reader::merge(Consumer consume) {
+[[gnu::flatten]] void Reader::merge(Consumer consume) {
   ++stream().heartbeat;
   const uint64_t horizon = stream().sequence;
   const uint32_t used = std::min(stream().rings_used.load(), Stream::kRings);
@@ -144,7 +144,15 @@ void Reader::take(uint32_t index, const Record& record, Consumer consume) {
   const std::byte* start = ring.at(source.head);
   const std::byte* tail = start + record.tail_offset();
   const std::string_view text(reinterpret_cast<const char*>(tail), record.tail_bytes);
-  Event event{process_of(ring), ring.thread};
+  // The writer's core has these lines.
+  constexpr uint64_t kAhead = 2048;
+  if (source.tail - source.head > kAhead + 128) {
+    __builtin_prefetch(ring.at(source.head + kAhead));
+    __builtin_prefetch(ring.at(source.head + kAhead + 64));
+  }
+  Event& event = event_;
+  event.process = process_of(ring);
+  event.thread = ring.thread;
   kDecoders[record.kind].decode(event.body, start + sizeof record);
 
   // A stack's frames come together, so anything else ends them.
@@ -158,13 +166,12 @@ void Reader::take(uint32_t index, const Record& record, Consumer consume) {
     source.defining = record.stack;
     source.frames.push_back({std::string(text), frame->address});
   } else {
-    if (record.stack < source.stacks.size()) event.stack = source.stacks[record.stack];
-    if (std::holds_alternative<DeviceOpened>(event.body) ||
-        std::holds_alternative<Registered>(event.body)) {
-      event.path = text;
-    } else {
-      event.sges = {reinterpret_cast<const ibv_sge*>(tail), record.tail_bytes / sizeof(ibv_sge)};
-    }
+    event.stack = record.stack < source.stacks.size() ? source.stacks[record.stack] : StackId{};
+    const bool has_path = std::holds_alternative<DeviceOpened>(event.body) ||
+                          std::holds_alternative<Registered>(event.body);
+    event.path = has_path ? text : std::string_view();
+    event.sges = {reinterpret_cast<const ibv_sge*>(tail),
+                  has_path ? 0 : record.tail_bytes / sizeof(ibv_sge)};
     consume(event);
   }
 

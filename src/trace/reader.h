@@ -52,6 +52,8 @@ class Reader {
   os::Fd file_;
   os::Mapping memory_;
   std::vector<Source> sources_;
+  /// Used again and again, since clearing one takes longer than filling it.
+  Event event_{};
   std::set<Pid> processes_;
   Stacks stacks_;
   os::Time next_roll_call_;

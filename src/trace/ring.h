@@ -190,7 +190,9 @@ class RingWriter {
   /// Then nobody waits again until the reader has moved.
   template <class Condition>
   [[gnu::noinline]] bool await(Condition done) {
-    static constexpr timespec kNap{0, 250'000};
+    // A recorder empties a ring in less time than the longest nap, and an analyser in far more.
+    constexpr long kLongestNap = 256'000;
+    timespec nap{0, kLongestNap / 16};
     constexpr time_t kPatienceSeconds = 5;
     for (time_t since = seconds(); !done();) {
       const uint64_t beat = stream_->heartbeat;
@@ -202,7 +204,8 @@ class RingWriter {
         return false;
       }
       const time_t before = seconds();
-      System::call(SYS_nanosleep, &kNap, nullptr);
+      System::call(SYS_nanosleep, &nap, nullptr);
+      nap.tv_nsec = std::min(4 * nap.tv_nsec, kLongestNap);
       // Time for which this process was stopped does not count against the reader.
       if (seconds() - before > 1) since = seconds();
       if (ring_ != nullptr && stream_->heartbeat != beat) since = seconds();

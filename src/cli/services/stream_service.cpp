@@ -30,7 +30,7 @@ StreamService::StreamService(const fabric::Location& location, os::Fd listener,
       reader_(std::in_place, location, detail) {}
 
 void StreamService::run() {
-  // Reading on a writer's heels would take each line from it, and a ring lasts for 400 us or more.
+  // Reading on a writer's heels would take each line from it, and a ring lasts for about 200 us.
   constexpr size_t kWorthHurrying = 256;
   constexpr os::Duration kShortest = 100us;
   constexpr os::Duration kLongest = 10ms;
