@@ -19,7 +19,7 @@ constexpr os::Duration kTimePerQp = 20us;
 constexpr os::Duration kIdleLimit = 10ms;
 /// A producer that takes this long to write an event has been stopped or killed.
 constexpr os::Duration kEventPatience = 20ms;
-constexpr uint32_t kRequestsPerVisit = 64;
+constexpr os::Duration kLongestVisit = 250us;
 
 }  // namespace
 
@@ -91,10 +91,13 @@ QpWatcher::Finding QpWatcher::inspect(QpNumber number, Watched& watched, bool ke
     if (before != head && before != UINT64_MAX) return Finding::kOwnerAtWork;
     if (state.empty()) return unfinished ? Finding::kWaiting : Finding::kIdle;
   }
-  if (link::resume(nic_, reader_, number, kRequestsPerVisit, link::Occasion::kTimer) ==
-      link::Backlog::kStuck) {
+  const auto step = [&] { return link::resume(nic_, reader_, number, 1, link::Occasion::kTimer); };
+  const os::Time end_of_visit = os::Clock::now() + kLongestVisit;
+  link::Backlog backlog = step();
+  if (backlog == link::Backlog::kStuck) {
     return owner_polls && !unfinished ? Finding::kOwnerAtWork : Finding::kWaiting;
   }
+  while (backlog == link::Backlog::kShrinking && os::Clock::now() < end_of_visit) backlog = step();
   watched.head = UINT64_MAX;
   return Finding::kMoving;
 }

@@ -8,6 +8,13 @@
 namespace verbatim::link {
 namespace {
 
+/// A late NIC that is told to catch up gets no second chance, so it `insists`.
+bool take_ring(nic::SendState& state, bool insists) {
+  constexpr std::chrono::milliseconds kPatience{100};
+  const auto take = [&] { return !state.running.exchange(true, std::memory_order_acquire); };
+  return take() || (insists && os::wait_until(os::Clock::now() + kPatience, take));
+}
+
 /// One request, under pins of its own, so that a Clear never waits for a whole queue.
 /// Sets `enough` if the occasion calls for no more.
 Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number, Occasion occasion,
@@ -19,8 +26,10 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number, Occasion
   if (state.empty() || !qp->liveness->alive()) return Backlog::kNone;
   const bool hostile = qp->hostility != nullptr && qp->wire == nullptr;
   if (hostile && !is_due(*qp, occasion)) return Backlog::kStuck;
-  if (state.running.exchange(true, std::memory_order_acquire)) return Backlog::kStuck;
+  if (!take_ring(state, hostile && occasion == Occasion::kNeed)) return Backlog::kStuck;
 
+  pipeline.notes.hurried = occasion != Occasion::kNeed || nic.broker.is_this_process();
+  const uint32_t progress = state.progress;
   bool finished = true;
   if (!state.empty()) {
     const uint64_t head = state.head.load(std::memory_order_relaxed);
@@ -34,10 +43,11 @@ Backlog resume_one(nic::Nic& nic, nic::Reader& reader, QpNumber number, Occasion
       state.head.store(head + 1, std::memory_order_release);
     }
   }
+  const bool moved = finished || (qp->wire != nullptr && state.progress != progress);
   announce_if_drained(nic, *qp);
   state.running.store(false, std::memory_order_release);
   if (state.empty()) return Backlog::kNone;
-  return finished ? Backlog::kShrinking : Backlog::kStuck;
+  return moved ? Backlog::kShrinking : Backlog::kStuck;
 }
 
 trace::Refused::Cause traced(nic::Verdict verdict) {

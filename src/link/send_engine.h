@@ -80,7 +80,7 @@ void announce_if_drained(nic::Nic& nic, const nic::QpView& qp);
 enum class Backlog : uint8_t {
   kNone,
   kStuck,     ///< The oldest request still has to wait, or someone else is at work on it.
-  kShrinking  ///< Some requests finished, and some remain.
+  kShrinking  ///< Some work was done, and some remains.
 };
 
 /// Carries on with the requests in a QP's send ring, up to `limit` of them.

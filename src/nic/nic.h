@@ -63,6 +63,8 @@ struct AttemptNotes {
   bool defers_read = false;
   /// This request is passing a Read, so holding it back would be pointless.
   bool overtakes = false;
+  /// The caller has other work, so an unreliable message does not wait for a slow link.
+  bool hurried = false;
   /// The QP that has executed the message.
   const QpView* served_by = nullptr;
 };

@@ -16,6 +16,7 @@ using nic::WorkRequest;
 constexpr uint8_t kLeastAckTimeout = 14;
 constexpr uint32_t kMaxWindowBytes = 1U << 20;
 constexpr uint32_t kPacketsPerAck = 16;
+constexpr uint32_t kPacketsPerTurn = 512;
 
 /// A long Read goes as several, so that the window can hold back its responses too. A repeat must
 /// stay within the request that it repeats, so their size is fixed.
@@ -223,9 +224,9 @@ Verdict send_unreliably(nic::Pipeline& pipeline, const nic::QpView& qp, const Wo
       return Verdict::kLocalLength;
     }
   }
-  // Nothing sends these again, so they wait for a slow link. The broker has others to serve, and
-  // comes back for the rest.
-  const bool may_wait = !pipeline.nic.broker.is_this_process();
+  // Nothing sends these again, so they wait for a slow link. A caller in a hurry comes back
+  // instead.
+  const bool may_wait = !pipeline.notes.hurried;
   Outbox outbox(pipeline.nic, qp.context.host,
                 may_wait ? std::chrono::seconds(1) : Outbox::kUsualPatience);
   Message message(pipeline, qp, request);
@@ -233,7 +234,8 @@ Verdict send_unreliably(nic::Pipeline& pipeline, const nic::QpView& qp, const Wo
   const uint32_t packets = nic::packets_of(qp.context, request);
   uint32_t& progress = qp.block->send.progress;
   for (uint32_t index = progress; index < packets && verdict == Verdict::kDone; ++index) {
-    if (!may_wait && index % Outbox::kPacketsThatFit == 0 && !outbox.has_room()) {
+    if (!may_wait && index % Outbox::kPacketsThatFit == 0 &&
+        (index >= progress + kPacketsPerTurn || !outbox.has_room())) {
       progress = index;
       return Verdict::kBusy;
     }
