@@ -33,8 +33,8 @@ Driver::Driver(const fabric::Placement& placement, memory::RouteChoice routes,
       pages_(memory::SharedPages::open(memory(), file_.get(), own_maps_.get(), routes)) {
   require(memory().coherence.readers_fence || os::accept_global_barriers(),
           "this process may not call membarrier(), which its fabric relies on", EPERM);
-  trace::attach(placement.fabric);
   const char* run = std::getenv(trace::kRunVariable);
+  trace::attach(placement.fabric, run != nullptr);
   trace::emit_opening({raw(host_id()),
                        run != nullptr ? static_cast<uint32_t>(std::strtoul(run, nullptr, 10)) : 0,
                        host().atomics == fabric::AtomicLevel::kGlobal});

@@ -34,6 +34,8 @@ struct Location {
   std::string socket() const { return folder + std::string(kSocketName); }
   /// A link to the event stream, while the fabric has one.
   std::string events() const { return folder + "/.events"; }
+  /// Made by a process that should write to that stream, and cannot.
+  std::string unseen() const { return folder + "/.unseen"; }
   /// The folder that stands for "/" in a host's view of sysfs and /dev.
   std::string root_of(const std::string& host) const { return folder + "/" + host; }
   /// Starting and ending a broker happen under a lock on this folder.

@@ -3,12 +3,12 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <utility>
 
+#include "os/memory_map.h"
 #include "os/signals.h"
 #include "os/waiting.h"
 
@@ -24,12 +24,8 @@ constexpr std::chrono::milliseconds kCheckInterval{5};
 
 /// After unshare(CLONE_NEWPID) a child cannot see us, and the first one's end is the namespace's.
 bool children_start_elsewhere() {
-  const auto inode_of = [](const char* path) {
-    struct stat status {};
-    sys(SYS_stat, path, &status);
-    return status.st_ino;
-  };
-  return inode_of("/proc/thread-self/ns/pid_for_children") != inode_of("/proc/thread-self/ns/pid");
+  return os::FileId::at("/proc/thread-self/ns/pid_for_children") !=
+         os::FileId::at("/proc/thread-self/ns/pid");
 }
 
 }  // namespace

@@ -44,6 +44,12 @@ FileId FileId::of(int fd) {
   return {status.st_dev, status.st_ino};
 }
 
+FileId FileId::at(const char* path) {
+  struct stat status {};
+  sys(SYS_stat, path, &status);
+  return {status.st_dev, status.st_ino};
+}
+
 std::optional<Area> parse_maps_line(std::string_view line) {
   Area area;
   if (!take_number(line, 16, area.range.begin) || !take_number(line, 16, area.range.end) ||

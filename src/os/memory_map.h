@@ -17,6 +17,7 @@ struct FileId {
   uint64_t inode = 0;
 
   static FileId of(int fd);
+  static FileId at(const char* path);
   auto operator<=>(const FileId&) const = default;
 };
 

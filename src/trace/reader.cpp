@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <queue>
 
+#include "os/memory_map.h"
+
 namespace verbatim::trace {
 namespace {
 
@@ -40,12 +42,14 @@ Reader::Reader(const fabric::Location& location, Detail detail)
       file_(os::create_memory_file("verbatim-events", sizeof(Stream))),
       memory_(os::Mapping::of_file(file_.get(), {0, sizeof(Stream)})) {
   stream().reader = Pid(getpid());
+  stream().pid_namespace = os::FileId::at("/proc/self/ns/pid").inode;
   stream().detail = detail;
   stream().heartbeat = 1;
   stream().magic = Stream::kMagic;
   std::filesystem::remove(link_);
+  std::filesystem::remove(location.unseen());
   std::filesystem::create_symlink(
-      "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file_.get()), link_);
+      std::filesystem::canonical("/proc/self/fd") / std::to_string(file_.get()), link_);
 }
 
 Reader::~Reader() {

@@ -65,6 +65,7 @@ struct Stream {
 
   std::atomic<uint64_t> magic;  ///< Zero once the reader has gone.
   Pid reader;
+  uint64_t pid_namespace;  ///< The inode of the one in which the reader looks for writers.
   Detail detail;
   std::atomic<uint32_t> last_thread;
   std::atomic<uint32_t> rings_used;
@@ -196,9 +197,10 @@ class RingWriter {
     constexpr time_t kPatienceSeconds = 5;
     for (time_t since = seconds(); !done();) {
       const uint64_t beat = stream_->heartbeat;
+      if (System::call(SYS_kill, static_cast<long>(stream_->reader), 0) == -ESRCH)
+        stream_->magic = 0;
       if (seconds() - since > kPatienceSeconds || stream_->magic != Stream::kMagic ||
-          stream_->stalled_at == beat ||
-          System::call(SYS_kill, static_cast<long>(stream_->reader), 0) == -ESRCH) {
+          stream_->stalled_at == beat) {
         stream_->stalled_at = beat;
         stream_->lost = true;
         return false;

@@ -1,5 +1,6 @@
 #include "trace/writer.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <sys/stat.h>
 #include <unwind.h>
@@ -8,7 +9,7 @@
 #include <memory>
 
 #include "os/lasting.h"
-#include "os/mapping.h"
+#include "os/memory_map.h"
 #include "os/valgrind.h"
 #include "trace/ring.h"
 
@@ -38,20 +39,11 @@ struct NativeSystem {
   }
 
   static CodePlace locate(uint64_t address) {
-    CodePlace place{{}, address};
-    const auto search = [](dl_phdr_info* file, size_t /*size*/, void* result) {
-      auto& found = *static_cast<CodePlace*>(result);
-      const uint64_t inside = found.address - file->dlpi_addr;
-      for (const Elf64_Phdr& part : std::span(file->dlpi_phdr, file->dlpi_phnum)) {
-        if (part.p_type != PT_LOAD || inside - part.p_vaddr >= part.p_memsz) continue;
-        const bool named = *file->dlpi_name != '\0';
-        found = {named ? file->dlpi_name : attachment.program.data(), inside};
-        return 1;
-      }
-      return 0;
-    };
-    dl_iterate_phdr(search, &place);
-    return place;
+    // Unlike dl_iterate_phdr(), this takes no lock that a forked child could inherit.
+    dl_find_object found;
+    if (_dl_find_object(reinterpret_cast<void*>(address), &found) != 0) return {{}, address};
+    const link_map& file = *found.dlfo_link_map;
+    return {*file.l_name != '\0' ? file.l_name : attachment.program.data(), address - file.l_addr};
   }
 };
 
@@ -137,29 +129,38 @@ void append_natively(const Appendix& record) {
   leave();
 }
 
-/// A reader that was killed leaves its link, which may by now lead to anything.
-bool map_stream(const std::string& path) {
+/// The link leads nowhere from another user namespace. A reader that was killed leaves its own,
+/// which may by now lead to anything.
+os::Fd open_stream(const std::string& path) {
   struct stat status {};
-  if (os::sys(SYS_stat, path.c_str(), &status) != 0 || status.st_size != sizeof(Stream)) {
-    return false;
-  }
-  if (status.st_ino == attachment.file) return true;
-  const os::Fd file(os::open_raw(path.c_str(), O_RDWR));
-  if (!file) return false;
+  if (os::sys(SYS_stat, path.c_str(), &status) != 0 || status.st_size != sizeof(Stream)) return {};
+  os::Fd file(os::open_raw(path.c_str(), O_RDWR));
+  uint64_t readers = 0;
+  os::sys(SYS_pread64, file.get(), &readers, sizeof readers, offsetof(Stream, pid_namespace));
+  return readers == os::FileId::at("/proc/self/ns/pid").inode ? std::move(file) : os::Fd();
+}
+
+void map_stream(const os::Fd& file) {
+  const uint64_t inode = os::FileId::of(file.get()).inode;
+  if (inode == attachment.file) return;
   attachment.stream =
       std::make_unique<os::Mapping>(os::Mapping::of_file(file.get(), {0, sizeof(Stream)}));
-  attachment.file = status.st_ino;
+  attachment.file = inode;
   ++attachment.generation;
   detail::posts_only = attachment.stream->as<Stream>()->detail == Detail::kPosts;
-  return true;
 }
 
 }  // namespace
 
-void attach(const fabric::Location& location) {
+void attach(const fabric::Location& location, bool is_expected) {
   const std::string path = location.events();
-  attachment.through_observer = ask_observer(Request::kGreet, path.c_str()) == 1;
-  detail::active = attachment.through_observer || map_stream(path);
+  struct stat link {};
+  const bool offered = os::sys(SYS_lstat, path.c_str(), &link) == 0;
+  const os::Fd file = offered ? open_stream(path) : os::Fd();
+  attachment.through_observer = file && ask_observer(Request::kGreet, path.c_str()) == 1;
+  if (file && !attachment.through_observer) map_stream(file);
+  detail::active = static_cast<bool>(file);
+  if (offered && is_expected && !file) os::open_file(location.unseen(), O_WRONLY | O_CREAT);
   if (!active()) return;
   os::sys(SYS_readlink, "/proc/self/exe", attachment.program.data(), attachment.program.size() - 1);
 }

@@ -33,7 +33,8 @@ template <class Happening>
 }  // namespace detail
 
 /// Starts writing to the stream that the fabric has now, if any. No other thread may be writing.
-void attach(const fabric::Location& location);
+/// A process that the reader expects, and that cannot reach it, leaves word of that.
+void attach(const fabric::Location& location, bool is_expected = true);
 /// For the child of a fork, which has no mapping of the stream.
 void forget_after_fork();
 

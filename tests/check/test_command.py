@@ -94,6 +94,28 @@ def test_a_report_that_cannot_be_written_fails(check):
     assert result.status == 125 and "No space left" in result.stderr
 
 
+@pytest.mark.parametrize("words", ["check", "profile --verbs-only -o out"])
+@pytest.mark.parametrize("unshare", ["-Ur", "-Urpf --mount-proc", "-pf"])
+def test_a_process_that_cannot_be_seen_is_not_taken_for_clean(sandbox, words, unshare):
+    wrapper = "unshare", *unshare.split()
+    # Only root may have a PID namespace by itself.
+    outer = ("unshare", "-Ur") if unshare == "-pf" else ()
+    if sandbox.run(*outer, *wrapper, "true", check=False).status != 0:
+        pytest.skip("this machine allows no such namespace")
+    result = sandbox.run(*outer, sandbox.installation.command, *words.split(), "--", *wrapper,
+                         "ibv_devinfo", check=False)
+    assert result.status == 125 and "in another user or PID namespace" in result.stderr
+
+
+def test_a_check_works_inside_a_pid_namespace(sandbox, corpus):
+    wrapper = "unshare", "-Urpf"
+    if sandbox.run(*wrapper, "true", check=False).status != 0:
+        pytest.skip("this machine allows no such namespace")
+    result = sandbox.run(*wrapper, sandbox.installation.command, "check", "--", corpus, *WRONG,
+                         check=False)
+    assert result.status == ERRORS_FOUND
+
+
 def test_each_check_reports_only_its_own_processes(checked, corpus):
     bystander = checked.start("sh", "-c", "echo started; exec sleep 600")
     bystander.wait_for_output("started")

@@ -51,10 +51,10 @@ class Profiling final : public Watcher {
   void follow() override {}
 
   std::optional<int> finish() override {
-    recording_->finish();
+    const bool saw_all = recording_->finish();
     trace_.emplace(folder_ / "trace");
     report(stderr);
-    return std::nullopt;
+    return saw_all ? std::optional<int>() : kOwnFailure;
   }
 
   void report(std::FILE* terminal) const {

@@ -68,8 +68,7 @@ void Analysis::follow() {
 }
 
 bool Analysis::finish() {
-  client_.finish([this](const ServiceMessage& message) { take(message); });
-  return complete_;
+  return client_.finish([this](const ServiceMessage& message) { take(message); }) && complete_;
 }
 
 }  // namespace verbatim::cli

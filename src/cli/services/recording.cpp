@@ -77,10 +77,10 @@ Recording::Recording(const fabric::Location& location, const std::string& path,
   client_.pass(file_);
 }
 
-void Recording::finish() {
+bool Recording::finish() {
   std::vector<recording::Stack> stacks;
   std::string failure = "the recorder died";
-  client_.finish([&](const ServiceMessage& message) {
+  const bool saw_all = client_.finish([&](const ServiceMessage& message) {
     std::string text(message.begin() + 1, message.end());
     if (message[0] == kOutcome) {
       failure = std::move(text);
@@ -98,6 +98,7 @@ void Recording::finish() {
         code, [&](const check::CodeAddress& address) { return symbols.frames_at(address); });
   }
   recording::write_end(file_, stacks);
+  return saw_all;
 }
 
 }  // namespace verbatim::cli

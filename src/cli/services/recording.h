@@ -16,7 +16,8 @@ class Recording {
   Recording(const fabric::Location& location, const std::string& path, const std::string& command);
 
   /// Adds the stacks, with their source lines, so that the trace needs the program no longer.
-  void finish();
+  /// Returns whether every process could be recorded.
+  bool finish();
 
  private:
   /// First, so that a refusal leaves an earlier trace alone.

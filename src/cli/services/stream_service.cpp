@@ -1,5 +1,6 @@
 #include "cli/services/stream_service.h"
 
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -109,7 +110,10 @@ bool StreamService::end_if_alone() {
 
 StreamClient::StreamClient(const char* service, trace::Detail detail,
                            const fabric::Location& location)
-    : service_(service), detail_(detail), socket_(connect_or_start_service(service, location)) {
+    : service_(service),
+      detail_(detail),
+      unseen_(location.unseen()),
+      socket_(connect_or_start_service(service, location)) {
   greet(-1);
   setenv(trace::kRunVariable, std::to_string(getpid()).c_str(), 1);
 }
@@ -136,9 +140,18 @@ void StreamClient::receive(int flags, Deliver deliver) const {
 
 void StreamClient::follow(Deliver deliver) const { receive(MSG_DONTWAIT, deliver); }
 
-void StreamClient::finish(Deliver deliver) const {
+bool StreamClient::finish(Deliver deliver) const {
+  // Now, since the next service removes it.
+  const bool saw_all = access(unseen_.c_str(), F_OK) != 0;
   shutdown(socket_.get(), SHUT_WR);
   receive(0, deliver);
+  if (!saw_all) {
+    fmt::print(stderr,
+               "verbatim: the {} cannot see a process in another user or PID namespace; start "
+               "verbatim inside it, on a fabric of its own\n",
+               service_);
+  }
+  return saw_all;
 }
 
 }  // namespace verbatim::cli

@@ -71,8 +71,8 @@ class StreamClient {
 
   /// Delivers the messages that have come.
   void follow(Deliver deliver) const;
-  /// Delivers the rest.
-  void finish(Deliver deliver) const;
+  /// Delivers the rest. Returns false, having said why, if a process could not write to the stream.
+  [[nodiscard]] bool finish(Deliver deliver) const;
 
  private:
   void greet(int passed) const;
@@ -80,6 +80,7 @@ class StreamClient {
 
   const char* service_;
   trace::Detail detail_;
+  std::string unseen_;
   os::Fd socket_;
 };
 
