@@ -1,0 +1,50 @@
+"""Several processes on one address, and several peers of one process."""
+
+import re
+import signal
+
+import pytest
+
+from harness.process import finish_all
+from harness.rping import finish_rping
+from harness.wire import Station, loopback_address
+
+
+def start_server(station, command, port):
+    server = station.start(
+        "sh", "-c", f'{command} -p {port} & "$0" tcp {port} && echo listening && wait $!',
+        station.sandbox.installation.client("await_listener"))
+    server.wait_for_output("listening")
+    return server
+
+
+def start_pings(wire, port, options=""):
+    server = start_server(wire.server, f"rping -sV -a :: {options}", port)
+    return server, wire.client.start(*f"rping -cvV {options} -a {wire.server.address}".split(),
+                                     "-p", port)
+
+
+def pings_in(output):
+    return len(re.findall(r"rdma-ping-\d+:", output))
+
+
+def test_one_process_has_two_peers(sandbox, wire):
+    server = start_server(wire.server, "ucmatose -c 2", 7000)
+    clients = [station.start("ucmatose", "-s", wire.server.address, "-p", 7000)
+               for station in (wire.client, Station(sandbox, loopback_address()))]
+    for result in finish_all(server, *clients):
+        assert "data transfers complete" in result.stdout
+
+
+@pytest.mark.parametrize("stopped", [False, True], ids=["busy", "stopped"])
+def test_other_processes_come_and_go(wire, stopped):
+    _, first = start_pings(wire, 7000)
+    first.wait_for_output("rdma-ping-0:")
+    if stopped:
+        first.signal(signal.SIGSTOP)
+    for port in 7001, 7002:
+        server, client = start_pings(wire, port, "-C 5")
+        assert pings_in(finish_rping(client)) == 5
+        finish_rping(server)
+    first.signal(signal.SIGCONT)
+    first.wait_for_output(f"rdma-ping-{pings_in(first.so_far().stdout) + 200}:")
