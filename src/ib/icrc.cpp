@@ -58,8 +58,9 @@ constexpr size_t kCongestionByte = 4;
 uint32_t icrc_of(const Envelope& envelope, std::span<const std::byte> packet) {
   const auto length = static_cast<uint16_t>(kUdpHeaderBytes + packet.size());
   const std::span covered = packet.first(packet.size() - kIcrcBytes);
-  const auto crc_after = [&]<class Ip>(const Ip& ip) {
-    MaskedHeaders<Ip> start{.ip = ip, .source_port = envelope.source_port, .length = length};
+  const auto crc_after = [&]<class Ip>(MaskedHeaders<Ip>&& start) {
+    start.source_port = envelope.source_port;
+    start.length = length;
     const size_t copied = covered.size() <= start.packet.size() ? covered.size() : kBaseHeaderBytes;
     std::memcpy(start.packet.data(), covered.data(), copied);
     start.packet[kCongestionByte] = std::byte{0xff};
@@ -67,14 +68,14 @@ uint32_t icrc_of(const Envelope& envelope, std::span<const std::byte> packet) {
     const std::span rest = covered.subspan(copied);
     return rest.empty() ? crc : libdeflate_crc32(crc, rest.data(), rest.size());
   };
-  return envelope.destination.is_ipv4()
-             ? crc_after(MaskedIpv4{.length = length + sizeof(MaskedIpv4),
-                                    .id = envelope.ip_id,
-                                    .source = envelope.source.ipv4(),
-                                    .destination = envelope.destination.ipv4()})
-             : crc_after(MaskedIpv6{.length = length,
-                                    .source = envelope.source,
-                                    .destination = envelope.destination});
+  if (!envelope.destination.is_ipv4()) {
+    return crc_after(MaskedHeaders<MaskedIpv6>{
+        .ip = {.length = length, .source = envelope.source, .destination = envelope.destination}});
+  }
+  return crc_after(MaskedHeaders<MaskedIpv4>{.ip = {.length = length + sizeof(MaskedIpv4),
+                                                    .id = envelope.ip_id,
+                                                    .source = envelope.source.ipv4(),
+                                                    .destination = envelope.destination.ipv4()}});
 }
 
 // Polynomials modulo the CRC's, with the constant term in the top bit.

@@ -51,9 +51,7 @@ void SendQueue::end_flows() {
 
 [[gnu::noinline]] bool SendQueue::try_in_full(nic::Reader& reader, const nic::WorkRequest& request,
                                               nic::SgeList sges) {
-  if (UNLIKELY(hostile_ || !block().send.empty())) {
-    return false;
-  }
+  if (UNLIKELY(hostile_ || !block().send.empty())) return false;
   nic::Pipeline pipeline(driver_.nic(), reader);
   const nic::Pinned<nic::QpView> qp = pipeline.qp(number_);
   // A request for another machine may have to be sent again, from the ring.
@@ -130,12 +128,12 @@ int SendQueue::describe(nic::WorkRequest& request, const ibv_send_wr& wr, nic::S
   const bool resumes = wire_ ? !more : hostile_ ? !postpone(tail) : !state.empty();
   circuit_.open();
   state.tail = tail;
+  if (resumes) resume();
   // The program may never call another verb.
   if (!state.watched && !state.watched.exchange(true)) {
     driver_.broker().tell(fabric::Watch{number_});
   }
   driver_.parked().add(number_);
-  if (resumes) resume();
 }
 
 bool SendQueue::postpone(uint64_t tail) {

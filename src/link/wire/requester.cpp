@@ -305,8 +305,10 @@ Verdict take_answer(nic::Pipeline& pipeline, const nic::QpView& qp, const Arriva
 
 }  // namespace
 
-[[gnu::noinline]] nic::Response transmit(nic::Pipeline& pipeline, const nic::QpView& qp,
-                                         const WorkRequest& request, nic::SgeList sges) {
+[[gnu::noinline, gnu::flatten]] nic::Response transmit(nic::Pipeline& pipeline,
+                                                       const nic::QpView& qp,
+                                                       const WorkRequest& request,
+                                                       nic::SgeList sges) {
   if (const auto& sabotage = pipeline.notes.sabotage) {
     pipeline.notes.cause = nic::cause::Injected{sabotage->rule};
     return sabotage->verdict;
@@ -316,7 +318,8 @@ Verdict take_answer(nic::Pipeline& pipeline, const nic::QpView& qp, const Arriva
                               ? send_reliably(pipeline, qp, request)
                               : send_unreliably(pipeline, qp, request, sges);
   if (verdict == Verdict::kDone) {
-    qp.block->send.psn = qp.block->send.psn.load() + nic::packets_of(context, request);
+    std::atomic<Psn>& psn = qp.block->send.psn;
+    psn.store(psn.load() + nic::packets_of(context, request), std::memory_order_release);
     fabric::UsageCounters& usage = pipeline.nic.usage_of(context);
     ++usage.messages;
     usage.bytes += request.length;

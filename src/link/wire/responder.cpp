@@ -37,7 +37,8 @@ bool has_unused_key(nic::Nic& nic, const Packet& packet) {
   return (invalidates || packet.length != 0) && !nic.memory.is_in_use(nic.keys.context_of(key));
 }
 
-nic::Response carry_out(nic::Pipeline& pipeline, const nic::QpView& qp, const Job& job) {
+[[gnu::flatten, gnu::noinline]] nic::Response carry_out(nic::Pipeline& pipeline,
+                                                        const nic::QpView& qp, const Job& job) {
   const Packet& packet = job.packet;
   nic::WorkRequest request{.opcode = packet.opcode,
                            .flags = packet.solicited ? uint8_t{IBV_SEND_SOLICITED} : uint8_t{0},
