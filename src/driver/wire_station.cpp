@@ -21,6 +21,7 @@ void WireStation::admit(QpNumber qp, Transport transport) {
   const uint32_t block = raw(nic::context_of(qp)) / nic::HostMemory::kBlockContexts;
   const std::lock_guard lock(mutex_);
   if (!socket_) {
+    shortcut_ = link::wire::open_socket(wire.at.address);
     const os::Fd spare = link::wire::open_socket(wire.at.address);
     os::Fd given = driver_.broker().ask(fabric::OpenStation{}, spare.get()).passed;
     require(static_cast<bool>(given), "the process has no free descriptor", EMFILE);
@@ -30,11 +31,21 @@ void WireStation::admit(QpNumber qp, Transport transport) {
   }
   // Only a datagram's receiver and a capture see a packet's IP header.
   if (transport == Transport::kUd || wire.captures != 0) {
-    link::wire::report_routes(socket(), wire.at.address);
+    for (const int one : {socket(), shortcut_.get()})
+      link::wire::report_routes(one, wire.at.address);
   }
   if (blocks_.contains(block)) return;
   driver_.broker().ask(fabric::SteerPackets{});
   blocks_.insert(block);
+}
+
+void WireStation::expect(const Gid& peer) {
+  if (has_peer_.exchange(true)) return;
+  try {
+    driver_.broker().ask(fabric::OpenShortcut{peer}, shortcut_.get());
+  } catch (const Error&) {
+    // Its packets take the usual way.
+  }
 }
 
 fabric::Station& WireStation::station() const {
@@ -82,10 +93,11 @@ void WireStation::drain() {
 }
 
 Reading WireStation::read(nic::Reader& reader, os::Time now) {
-  // Receive offload can join a MAD to a QP's packets.
+  // A shortcut has its peer's MADs too, and receive offload can join one to a QP's packets.
   const auto pass_on = [&](const MadPacket& mad) { driver_.broker().tell(fabric::StrayMad{mad}); };
-  return link::wire::receive({driver_.nic(), reader, *inbox_, driver_.host_id(), pass_on}, socket(),
-                             station(), now);
+  const os::Fd& socket = station().has_shortcut ? shortcut_ : socket_;
+  return link::wire::receive({driver_.nic(), reader, *inbox_, driver_.host_id(), pass_on},
+                             socket.get(), station(), now);
 }
 
 }  // namespace verbatim::driver

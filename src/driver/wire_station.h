@@ -16,6 +16,8 @@ class WireStation {
 
   /// Has a new QP's packets come to this process.
   void admit(QpNumber qp, Transport transport);
+  /// A QP has been connected to that machine. Only after admit().
+  void expect(const Gid& peer);
   /// Only after admit().
   int socket() const { return socket_.get(); }
   void poll(nic::Reader& reader);
@@ -30,6 +32,8 @@ class WireStation {
   std::mutex mutex_;
   std::set<uint32_t> blocks_;
   os::Fd socket_;
+  os::Fd shortcut_;
+  std::atomic<bool> has_peer_ = false;
   /// Keeps the inbox to one thread.
   os::SpinLock reading_;
   std::optional<link::wire::Inbox> inbox_;

@@ -38,6 +38,10 @@ struct Listen {
 };
 /// With an unbound socket. The reply has the one that this process's packets will come to.
 struct OpenStation {};
+/// With an unbound socket, which a process that has the address to itself may then read instead.
+struct OpenShortcut {
+  Gid peer;
+};
 /// The process has a new block of QP numbers.
 struct SteerPackets {};
 /// See Station::batches.
@@ -219,7 +223,7 @@ using Request =
                  SetLink, PortChanged, LinkChanged, CollectTraffic, JoinGroup, LeaveGroup,
                  MapFabric, OpenSession, EndSession, OpenCapture, AddFault, RemoveFault,
                  StartOutage, OpenAccount, AskForTraffic, TakeSnapshot, RefreshCounters, Listen,
-                 OpenStation, SteerPackets, KeepsPolling, StrayMad, HoldPacket>;
+                 OpenStation, OpenShortcut, SteerPackets, KeepsPolling, StrayMad, HoldPacket>;
 
 /// Every build starts both messages with its id, so any two can tell that they differ.
 struct RequestMessage {

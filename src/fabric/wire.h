@@ -119,6 +119,8 @@ struct alignas(os::kLineBytes) Station {
   /// Since when the broker has left the socket to the process, or zero.
   std::atomic<os::Time> standing_by;
   HeldAck held_ack;
+  /// Whether the socket to read is the one that went with OpenShortcut.
+  std::atomic<bool> has_shortcut;
 
   bool broker_stands_by() const { return standing_by.load() != os::Time{}; }
   /// How long the broker sleeps between looks. Each look may take the process's core, and the sleep

@@ -28,6 +28,11 @@ def pings_in(output):
     return len(re.findall(r"rdma-ping-\d+:", output))
 
 
+def has_shortcut(wire):
+    return bool(wire.server.sandbox.run("ss", "-Hun", "src", wire.server.address,
+                                        "dst", wire.client.address).stdout)
+
+
 def test_one_process_has_two_peers(sandbox, wire):
     server = start_server(wire.server, "ucmatose -c 2", 7000)
     clients = [station.start("ucmatose", "-s", wire.server.address, "-p", 7000)
@@ -40,11 +45,13 @@ def test_one_process_has_two_peers(sandbox, wire):
 def test_other_processes_come_and_go(wire, stopped):
     _, first = start_pings(wire, 7000)
     first.wait_for_output("rdma-ping-0:")
+    assert has_shortcut(wire)
     if stopped:
         first.signal(signal.SIGSTOP)
     for port in 7001, 7002:
         server, client = start_pings(wire, port, "-C 5")
         assert pings_in(finish_rping(client)) == 5
         finish_rping(server)
+    assert not has_shortcut(wire)
     first.signal(signal.SIGCONT)
     first.wait_for_output(f"rdma-ping-{pings_in(first.so_far().stdout) + 200}:")

@@ -74,6 +74,14 @@ void Attendant::note_polling() {
   if (needless_ >= proof_) stand_by(os::Clock::now());
 }
 
+void Attendant::finish() {
+  // The process may have been stopped in its turn, and the order of the last packets matters
+  // little.
+  fabric::Station out_of_turn{};
+  while (receive(reception_, socket_, out_of_turn, os::Clock::now()) == Reading::kSome) continue;
+  send_held_ack();
+}
+
 void Attendant::stand_by(os::Time now) {
   station_.standing_by = now;
   station_.batches = 0;

@@ -21,6 +21,8 @@ class Attendant {
   void send_held_ack(os::Time if_held_since = os::kNever);
   /// Counts the packets that the process has taken first as needless wake-ups.
   void note_polling();
+  /// Serves what is left in a socket that gets no more.
+  void finish();
 
  private:
   static constexpr uint32_t kLeastProof = 16;

@@ -1,5 +1,7 @@
 #include "broker/wire/wire_keeper.h"
 
+#include <sys/epoll.h>
+
 #include "fabric/location.h"
 #include "link/wire/outbox.h"
 
@@ -78,14 +80,45 @@ void WireKeeper::serve(const fabric::OpenStation& /*request*/, Member& member, E
       require(static_cast<bool>(exchange.received), "the broker has no free descriptor", EMFILE);
       port.vacant.push_back(port.sockets.add(std::move(exchange.received)));
     }
+    for (auto& [process, other] : port.tenants) close_shortcut(port, other);
     Tenant& tenant = port.tenants[member.process];
     tenant.socket = port.vacant.back();
+    tenant.station = &nic_.memory.processes[member.process].station;
     port.vacant.pop_back();
-    tenant.attendant.emplace(loop_, port.reception, port.sockets[tenant.socket],
-                             nic_.memory.processes[member.process].station);
+    attend(port, tenant);
     steer(port);
   }
   exchange.to_pass = port.sockets[port.tenants.at(member.process).socket];
+}
+
+void WireKeeper::serve(const fabric::OpenShortcut& request, Member& member, Exchange& exchange) {
+  OpenPort& port = port_of(member.host);
+  require(port.tenants.size() == 1 && port.tenants.contains(member.process),
+          "the address is shared", EBUSY);
+  Tenant& tenant = port.tenants.at(member.process);
+  require(!tenant.shortcut, "there is a shortcut already", EEXIST);
+  tenant.shortcut.emplace(nic_.memory.subnet[member.host].wire.at, std::move(exchange.received),
+                          request.peer);
+  attend(port, tenant);
+  tenant.other_way.emplace(loop_, port.sockets[tenant.socket], EPOLLIN,
+                           [this, &port, &tenant] { close_shortcut(port, tenant); });
+}
+
+void WireKeeper::attend(OpenPort& port, Tenant& tenant) {
+  const int socket = tenant.shortcut ? tenant.shortcut->socket() : port.sockets[tenant.socket];
+  tenant.attendant.emplace(loop_, port.reception, socket, *tenant.station);
+  tenant.station->standing_by = os::Time{};
+  tenant.station->has_shortcut = tenant.shortcut.has_value();
+}
+
+void WireKeeper::close_shortcut(OpenPort& port, Tenant& tenant) {
+  if (!tenant.shortcut) return;
+  tenant.shortcut->block();
+  tenant.attendant->finish();
+  tenant.attendant.reset();
+  tenant.other_way.reset();
+  tenant.shortcut.reset();
+  attend(port, tenant);
 }
 
 void WireKeeper::serve(const fabric::SteerPackets& /*request*/, Member& member,
@@ -126,6 +159,8 @@ void WireKeeper::remove(const Member& member) {
   OpenPort& port = port_of(member.host);
   const auto tenant = port.tenants.find(member.process);
   if (tenant == port.tenants.end()) return;
+  // Others' MADs may be waiting in it.
+  close_shortcut(port, tenant->second);
   tenant->second.attendant->send_held_ack();
   port.vacant.push_back(tenant->second.socket);
   port.tenants.erase(tenant);

@@ -6,6 +6,7 @@
 #include "broker/users.h"
 #include "broker/wire/attendant.h"
 #include "broker/wire/held_packets.h"
+#include "broker/wire/shortcut.h"
 #include "broker/wire/socket_group.h"
 
 namespace verbatim::broker {
@@ -23,6 +24,7 @@ class WireKeeper : public MadExchange::Sorter {
   /// Each of these throws its refusal.
   void serve(const fabric::Listen& request, Member& member, Exchange& exchange);
   void serve(const fabric::OpenStation& request, Member& member, Exchange& exchange);
+  void serve(const fabric::OpenShortcut& request, Member& member, Exchange& exchange);
   void serve(const fabric::SteerPackets& request, Member& member, Exchange& exchange);
   void serve(const fabric::KeepsPolling& request, Member& member, Exchange& exchange);
   void serve(const fabric::StrayMad& request, Member& member, Exchange& exchange);
@@ -45,6 +47,10 @@ class WireKeeper : public MadExchange::Sorter {
  private:
   struct Tenant {
     uint32_t socket;
+    fabric::Station* station;
+    /// It lasts until a packet comes the other way, or a second process joins.
+    std::optional<Shortcut> shortcut;
+    std::optional<EventLoop::Watch> other_way;
     std::optional<Attendant> attendant;
   };
   struct OpenPort {
@@ -68,6 +74,8 @@ class WireKeeper : public MadExchange::Sorter {
   };
 
   OpenPort& port_of(fabric::HostId host);
+  void attend(OpenPort& port, Tenant& tenant);
+  void close_shortcut(OpenPort& port, Tenant& tenant);
   void steer(OpenPort& port);
   void close_if_unused(fabric::HostId host);
   void release(const fabric::HoldPacket& order, std::span<const std::byte> bytes);

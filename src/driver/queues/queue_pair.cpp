@@ -202,7 +202,11 @@ void QueuePair::modify(const ibv_qp_attr& given, int mask) {
   }
   if (!sends_.block().send.empty()) sends_.resume();
   if (to == IBV_QPS_ERR) flush_receives();
-  if (from == IBV_QPS_INIT && to == IBV_QPS_RTR) driver().pages().share_new();
+  if (from != IBV_QPS_INIT || to != IBV_QPS_RTR) return;
+  if (const nic::Path& path = published_.context().path; path.wire) {
+    driver().wire().expect(path.header.destination);
+  }
+  driver().pages().share_new();
 }
 
 /// Needs a Clear.
