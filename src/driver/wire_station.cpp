@@ -65,7 +65,7 @@ fabric::Station& WireStation::station() const {
   // A program that polls seldom must still keep up, since the broker stands by for it.
   const os::Time end_of_turn = start + slowness * fabric::Station::kLongestTurn;
   for (os::Time now = start; now < end_of_turn && !just_emptied_; now = inbox_->read_at()) {
-    const Reading reading = read(reader, now);
+    const Reading reading = read(reader, station.has_shortcut ? shortcut_ : socket_, now);
     // The broker has our packets, and we may have taken its core.
     if (reading == Reading::kAnotherReader) os::sys(SYS_sched_yield);
     if (reading != Reading::kSome) return;
@@ -85,17 +85,17 @@ void WireStation::drain() {
   os::wait_until(enough + 100ms, [&] {
     const os::Time now = os::Clock::now();
     const std::unique_lock lock(reading_, std::try_to_lock);
-    const Reading reading = lock ? read(*reader, now) : Reading::kAnotherReader;
+    Reading reading = lock ? read(*reader, shortcut_, now) : Reading::kAnotherReader;
+    if (reading == Reading::kNothing) reading = read(*reader, socket_, now);
     // Another reader may have lost its core with our packets in hand.
     const os::Time began = reading == Reading::kSome ? now : station().reading.load();
     return reading == Reading::kNothing || began > enough;
   });
 }
 
-Reading WireStation::read(nic::Reader& reader, os::Time now) {
+Reading WireStation::read(nic::Reader& reader, const os::Fd& socket, os::Time now) {
   // A shortcut has its peer's MADs too, and receive offload can join one to a QP's packets.
   const auto pass_on = [&](const MadPacket& mad) { driver_.broker().tell(fabric::StrayMad{mad}); };
-  const os::Fd& socket = station().has_shortcut ? shortcut_ : socket_;
   return link::wire::receive({driver_.nic(), reader, *inbox_, driver_.host_id(), pass_on},
                              socket.get(), station(), now);
 }

@@ -26,7 +26,7 @@ class WireStation {
 
  private:
   fabric::Station& station() const;
-  link::wire::Reading read(nic::Reader& reader, os::Time now);
+  link::wire::Reading read(nic::Reader& reader, const os::Fd& socket, os::Time now);
 
   Driver& driver_;
   std::mutex mutex_;

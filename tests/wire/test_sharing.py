@@ -7,7 +7,7 @@ import pytest
 
 from harness.process import finish_all
 from harness.rping import finish_rping
-from harness.wire import Station, loopback_address
+from harness.wire import Station, Wire, loopback_address
 
 
 def start_server(station, command, port):
@@ -29,8 +29,9 @@ def pings_in(output):
 
 
 def has_shortcut(wire):
-    return bool(wire.server.sandbox.run("ss", "-Hun", "src", wire.server.address,
-                                        "dst", wire.client.address).stdout)
+    server = wire.server
+    return bool(server.sandbox.run(*server.enter, "ss", "-Hun", "src", server.address,
+                                   "dst", wire.client.address).stdout)
 
 
 def test_one_process_has_two_peers(sandbox, wire):
@@ -55,3 +56,17 @@ def test_other_processes_come_and_go(wire, stopped):
     assert not has_shortcut(wire)
     first.signal(signal.SIGCONT)
     first.wait_for_output(f"rdma-ping-{pings_in(first.so_far().stdout) + 200}:")
+
+
+def test_a_process_joins_while_the_interface_is_down(sandbox, namespaces):
+    wire = Wire.on_veth(sandbox)
+    first, _ = start_pings(wire, 7000)
+    first.wait_for(lambda: has_shortcut(wire), "it has a shortcut")
+    second = start_server(wire.server, "rping -sV -a :: -C 5", 7001)
+    sandbox.run(*wire.server.enter, "ip", "link", "set", "eth0", "down")
+    joiner = wire.server.start("ibv_rc_pingpong", "-g", 1, "-p", 7002)
+    wire.server.wait_for_listener(joiner, 7002)
+    sandbox.run(*wire.server.enter, "ip", "link", "set", "eth0", "up")
+    client = wire.client.start("rping", "-cvV", "-C", 5, "-a", wire.server.address, "-p", 7001)
+    assert pings_in(finish_rping(client)) == 5
+    finish_rping(second)

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "link/wire/outbox.h"
+#include "os/waiting.h"
 
 namespace verbatim::broker {
 namespace {
@@ -75,11 +76,9 @@ void Attendant::note_polling() {
 }
 
 void Attendant::finish() {
-  // The process may have been stopped in its turn, and the order of the last packets matters
-  // little.
-  fabric::Station out_of_turn{};
-  while (receive(reception_, socket_, out_of_turn, os::Clock::now()) == Reading::kSome) continue;
-  send_held_ack();
+  os::wait_until(os::Clock::now() + slowness() * kLongestPoll, [this] {
+    return receive(reception_, socket_, station_, os::Clock::now()) == Reading::kNothing;
+  });
 }
 
 void Attendant::stand_by(os::Time now) {

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "fabric/wire.h"
-#include "os/fd.h"
+#include <optional>
+
+#include "broker/event_loop.h"
+#include "link/wire/reception.h"
 
 namespace verbatim::broker {
 
@@ -9,18 +11,30 @@ namespace verbatim::broker {
 /// kernel looks up no route for them. Nothing is sent from it, since its IPv4 IDs are unknown.
 class Shortcut {
  public:
-  /// Takes an unbound socket. Throws where there can be none.
-  Shortcut(const fabric::Listening& at, os::Fd socket, const Gid& peer);
+  /// Takes an unbound socket. If this throws, it stays unbound.
+  Shortcut(EventLoop& loop, const link::wire::Reception& reception, os::Fd socket);
   Shortcut(const Shortcut&) = delete;
   ~Shortcut() { block(); }
 
+  /// Once this has succeeded, the caller has the socket read.
+  bool open(const Gid& peer);
+  /// Has the broker serve whatever still comes. The caller must have stopped watching it.
+  void close();
+  bool is_open() const { return !stragglers_; }
   int socket() const { return socket_.get(); }
-  /// Lets nothing more in. Closing it would not, since a process has it too.
-  void block();
+  /// Lets nothing more in. Closing the socket would not, since a process has it too.
+  void block() { connect(own_); }
 
  private:
+  bool connect(const Gid& peer);
+
+  EventLoop& loop_;
+  link::wire::Reception reception_;
   os::Fd socket_;
+  /// An adapter sends itself no packets.
   Gid own_;
+  /// Blocking fails while the interface is down.
+  std::optional<EventLoop::Watch> stragglers_;
 };
 
 }  // namespace verbatim::broker

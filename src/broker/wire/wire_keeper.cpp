@@ -96,28 +96,31 @@ void WireKeeper::serve(const fabric::OpenShortcut& request, Member& member, Exch
   require(port.tenants.size() == 1 && port.tenants.contains(member.process),
           "the address is shared", EBUSY);
   Tenant& tenant = port.tenants.at(member.process);
-  require(!tenant.shortcut, "there is a shortcut already", EEXIST);
-  tenant.shortcut.emplace(nic_.memory.subnet[member.host].wire.at, std::move(exchange.received),
-                          request.peer);
+  require(!tenant.shortcut, "there has been a shortcut already", EEXIST);
+  tenant.shortcut.emplace(loop_, port.reception, std::move(exchange.received));
+  if (!tenant.shortcut->open(request.peer)) return;
   attend(port, tenant);
   tenant.other_way.emplace(loop_, port.sockets[tenant.socket], EPOLLIN,
                            [this, &port, &tenant] { close_shortcut(port, tenant); });
 }
 
 void WireKeeper::attend(OpenPort& port, Tenant& tenant) {
-  const int socket = tenant.shortcut ? tenant.shortcut->socket() : port.sockets[tenant.socket];
+  const bool has_shortcut = tenant.shortcut && tenant.shortcut->is_open();
+  const int socket = has_shortcut ? tenant.shortcut->socket() : port.sockets[tenant.socket];
   tenant.attendant.emplace(loop_, port.reception, socket, *tenant.station);
+  tenant.station->has_shortcut = has_shortcut;
   tenant.station->standing_by = os::Time{};
-  tenant.station->has_shortcut = tenant.shortcut.has_value();
+  tenant.station->batches = 0;
+  tenant.attendant->send_held_ack();
 }
 
 void WireKeeper::close_shortcut(OpenPort& port, Tenant& tenant) {
-  if (!tenant.shortcut) return;
+  if (!tenant.other_way) return;
   tenant.shortcut->block();
   tenant.attendant->finish();
   tenant.attendant.reset();
   tenant.other_way.reset();
-  tenant.shortcut.reset();
+  tenant.shortcut->close();
   attend(port, tenant);
 }
 

@@ -48,7 +48,7 @@ class WireKeeper : public MadExchange::Sorter {
   struct Tenant {
     uint32_t socket;
     fabric::Station* station;
-    /// It lasts until a packet comes the other way, or a second process joins.
+    /// It is open until a packet comes the other way, or a second process joins.
     std::optional<Shortcut> shortcut;
     std::optional<EventLoop::Watch> other_way;
     std::optional<Attendant> attendant;

@@ -99,6 +99,7 @@ Event Connection::take_req(const MadPacket& packet, ibv_qp_type type) {
   type_ = type;
   path_ = table_.adapter_.reverse_path(req, packet.peer);
   peer_ = packet.peer;
+  peer_.header.traffic_class = path_.traffic_class;
   peer_id_ = req.id;
   peer_guid_ = req.guid;
   transaction_ = packet.mad.header.transaction;

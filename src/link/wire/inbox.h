@@ -34,7 +34,10 @@ class Inbox {
   struct Storage;
 
   static bool receive_one(int socket, mmsghdr& message) {
-    const long size = os::sys(SYS_recvmsg, socket, &message.msg_hdr, MSG_DONTWAIT);
+    const auto read = [&] { return os::sys(SYS_recvmsg, socket, &message.msg_hdr, MSG_DONTWAIT); };
+    long size = read();
+    // A connected socket reports an ICMP error ahead of what it holds.
+    if (UNLIKELY(size < 0 && size != -EAGAIN)) size = read();
     message.msg_len = size;
     return size >= 0;
   }
