@@ -84,10 +84,14 @@ class Wire:
                         f"ip address add {station.address}/24 dev eth0; "
                         + (f"ip address add {station.gid}/64 dev eth0 nodad; " if ipv6 else "")
                         + f"ip link set lo up; ip link set eth0 mtu {mtu} up")
-        # The kernel can take a second to notice the carrier.
-        wait_until(lambda: all("state UP" in sandbox.run(*station.enter, "ip", "link").stdout
-                               for station in stations), "the link is up")
-        return cls(server, client)
+        wire = cls(server, client)
+        wire.wait_for_carrier()
+        return wire
+
+    def wait_for_carrier(self) -> None:
+        """The kernel can take a second to notice it."""
+        wait_until(lambda: all("state UP" in end.sandbox.run(*end.enter, "ip", "link").stdout
+                               for end in (self.server, self.client)), "the link is up")
 
     def pair(self, *command: object, **options: Any) -> tuple[Result, Result]:
         """Runs `COMMAND -p PORT`, and at the other end `COMMAND -p PORT SERVER`."""

@@ -24,8 +24,19 @@ def start_pings(wire, port, options=""):
                                      "-p", port)
 
 
+def start_idle_qp(station, port):
+    process = station.start("ibv_rc_pingpong", "-g", 1, "-p", port)
+    station.wait_for_listener(process, port)
+    return process
+
+
 def pings_in(output):
     return len(re.findall(r"rdma-ping-\d+:", output))
+
+
+def goes_on(pinger):
+    pinger.signal(signal.SIGCONT)
+    pinger.wait_for_output(f"rdma-ping-{pings_in(pinger.so_far().stdout) + 200}:")
 
 
 def has_shortcut(wire):
@@ -54,19 +65,22 @@ def test_other_processes_come_and_go(wire, stopped):
         assert pings_in(finish_rping(client)) == 5
         finish_rping(server)
     assert not has_shortcut(wire)
-    first.signal(signal.SIGCONT)
-    first.wait_for_output(f"rdma-ping-{pings_in(first.so_far().stdout) + 200}:")
+    goes_on(first)
 
 
 def test_a_process_joins_while_the_interface_is_down(sandbox, namespaces):
     wire = Wire.on_veth(sandbox)
-    first, _ = start_pings(wire, 7000)
-    first.wait_for(lambda: has_shortcut(wire), "it has a shortcut")
-    second = start_server(wire.server, "rping -sV -a :: -C 5", 7001)
+    # The sockets that these leave are used again. A new one would come before the shortcut.
+    wire.server.start("sh", "-c", "echo up && exec cat").wait_for_output("up")
+    for gone in [start_idle_qp(wire.server, port) for port in (7002, 7003)]:
+        gone.signal(signal.SIGKILL)
+        gone.finish(check=False)
+    _, pinger = start_pings(wire, 7000)
+    pinger.wait_for_output("rdma-ping-0:")
+    assert has_shortcut(wire)
+    pinger.signal(signal.SIGSTOP)
     sandbox.run(*wire.server.enter, "ip", "link", "set", "eth0", "down")
-    joiner = wire.server.start("ibv_rc_pingpong", "-g", 1, "-p", 7002)
-    wire.server.wait_for_listener(joiner, 7002)
+    start_idle_qp(wire.server, 7004)
     sandbox.run(*wire.server.enter, "ip", "link", "set", "eth0", "up")
-    client = wire.client.start("rping", "-cvV", "-C", 5, "-a", wire.server.address, "-p", 7001)
-    assert pings_in(finish_rping(client)) == 5
-    finish_rping(second)
+    wire.wait_for_carrier()
+    goes_on(pinger)

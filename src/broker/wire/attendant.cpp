@@ -1,5 +1,6 @@
 #include "broker/wire/attendant.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 
 #include "link/wire/outbox.h"
@@ -36,8 +37,20 @@ void Attendant::send_held_ack(os::Time if_held_since) {
   link::wire::Outbox(reception_.nic, reception_.host).add_held(station_, if_held_since);
 }
 
+void Attendant::also_mind(int socket, EventLoop::Callback callback) {
+  other_socket_ = socket;
+  on_other_ = std::move(callback);
+  attend();
+}
+
 void Attendant::attend() {
   readable_.emplace(loop_, socket_, EPOLLIN, [this] { read(); });
+  if (on_other_) other_readable_.emplace(loop_, other_socket_, EPOLLIN, on_other_);
+}
+
+bool Attendant::other_is_readable() const {
+  pollfd other{other_socket_, POLLIN, 0};
+  return on_other_ && os::sys(SYS_poll, &other, 1, 0) > 0;
 }
 
 /// One poll may take long, if it sends a whole window.
@@ -88,6 +101,7 @@ void Attendant::stand_by(os::Time now) {
   plan_look(now);
   pause_end_.set(os::kNever);
   readable_.reset();
+  other_readable_.reset();
 }
 
 void Attendant::plan_look(os::Time now) {
@@ -97,7 +111,7 @@ void Attendant::plan_look(os::Time now) {
 void Attendant::look_in() {
   const os::Time now = os::Clock::now();
   // From then on we may have had its core.
-  if (has_polled_since(look_due_ - slowness() * kPollingGap)) {
+  if (has_polled_since(look_due_ - slowness() * kPollingGap) && !other_is_readable()) {
     ++looks_;
     send_held_ack(now - slowness() * kLongestHold);
     return plan_look(now);

@@ -23,12 +23,16 @@ class Attendant {
   void note_polling();
   /// Serves what is left in a socket that gets no more.
   void finish();
+  /// Calls back once a packet comes to another socket of the process's. Watching that would slow
+  /// what is sent from it, so during a stand-by it too is only looked at.
+  void also_mind(int socket, EventLoop::Callback callback);
 
  private:
   static constexpr uint32_t kLeastProof = 16;
 
   int slowness() const { return reception_.nic.memory.subnet[reception_.host].wire.slowness; }
   void attend();
+  bool other_is_readable() const;
   bool has_polled_since(os::Time time) const;
   void read();
   void stand_by(os::Time now);
@@ -40,6 +44,9 @@ class Attendant {
   int socket_;
   fabric::Station& station_;
   std::optional<EventLoop::Watch> readable_;
+  int other_socket_ = -1;
+  EventLoop::Callback on_other_;
+  std::optional<EventLoop::Watch> other_readable_;
   EventLoop::Timer next_look_{loop_, [this] { look_in(); }};
   EventLoop::Timer pause_end_{loop_, [this] { attend(); }};
   /// How many wake-ups have found the process polling, less a fine for each other, and how many

@@ -1,7 +1,5 @@
 #include "broker/wire/wire_keeper.h"
 
-#include <sys/epoll.h>
-
 #include "fabric/location.h"
 #include "link/wire/outbox.h"
 
@@ -100,26 +98,25 @@ void WireKeeper::serve(const fabric::OpenShortcut& request, Member& member, Exch
   tenant.shortcut.emplace(loop_, port.reception, std::move(exchange.received));
   if (!tenant.shortcut->open(request.peer)) return;
   attend(port, tenant);
-  tenant.other_way.emplace(loop_, port.sockets[tenant.socket], EPOLLIN,
-                           [this, &port, &tenant] { close_shortcut(port, tenant); });
+  tenant.attendant->also_mind(port.sockets[tenant.socket],
+                              [this, &port, &tenant] { close_shortcut(port, tenant); });
 }
 
 void WireKeeper::attend(OpenPort& port, Tenant& tenant) {
-  const bool has_shortcut = tenant.shortcut && tenant.shortcut->is_open();
-  const int socket = has_shortcut ? tenant.shortcut->socket() : port.sockets[tenant.socket];
+  const int socket =
+      tenant.has_shortcut() ? tenant.shortcut->socket() : port.sockets[tenant.socket];
   tenant.attendant.emplace(loop_, port.reception, socket, *tenant.station);
-  tenant.station->has_shortcut = has_shortcut;
+  tenant.station->has_shortcut = tenant.has_shortcut();
   tenant.station->standing_by = os::Time{};
   tenant.station->batches = 0;
   tenant.attendant->send_held_ack();
 }
 
 void WireKeeper::close_shortcut(OpenPort& port, Tenant& tenant) {
-  if (!tenant.other_way) return;
+  if (!tenant.has_shortcut()) return;
   tenant.shortcut->block();
   tenant.attendant->finish();
   tenant.attendant.reset();
-  tenant.other_way.reset();
   tenant.shortcut->close();
   attend(port, tenant);
 }

@@ -50,8 +50,9 @@ class WireKeeper : public MadExchange::Sorter {
     fabric::Station* station;
     /// It is open until a packet comes the other way, or a second process joins.
     std::optional<Shortcut> shortcut;
-    std::optional<EventLoop::Watch> other_way;
     std::optional<Attendant> attendant;
+
+    bool has_shortcut() const { return shortcut && shortcut->is_open(); }
   };
   struct OpenPort {
     OpenPort(WireKeeper& keeper, fabric::HostId id, os::Fd socket);
