@@ -74,17 +74,22 @@ void Lockstep::expect_result(int actual, int expected) {
   ++seen[strerrorname_np(actual)];
 }
 
+/// Even a refused change has the least forgiving NIC start what is late and place what it holds.
+void Lockstep::catch_up() {
+  if (!is_hostile()) return;
+  for (const Owned<ibv_qp>& qp : qps) std::ignore = try_move(qp, IBV_QPS_UNKNOWN);
+}
+
 void Lockstep::compare() {
-  // Even a refused change has the least forgiving NIC start what is late and place what it holds.
-  for (size_t turn = 0; is_hostile() && turn < 2 * kQps; ++turn) {
-    std::ignore = try_move(qps[turn % kQps], IBV_QPS_UNKNOWN);
-  }
+  catch_up();
   for (size_t index = 0; index < kQps; ++index) {
     compare_completions(index, send_cqs[index], model.qps[index].sent);
     compare_completions(index, receive_cqs[index], model.qps[index].received);
   }
   for (size_t index = 0; index < kQps; ++index) compare_state(index);
   compare_events();
+  // Only now is every Write known to have arrived, and the last one may be held.
+  catch_up();
   compare_memory();
 }
 

@@ -44,6 +44,7 @@ struct Lockstep {
   std::map<std::string, int> seen;
 
  private:
+  void catch_up();
   void compare_completions(size_t index, ibv_cq* cq, std::vector<reference::Completion>& expected);
   void compare_events();
   void compare_state(size_t index);
