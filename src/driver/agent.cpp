@@ -77,20 +77,14 @@ void Agent::run_chore(std::span<pollfd, 2> triggers) {
 
 void Agent::run() {
   pthread_setname_np(pthread_self(), "verbatim");
-  const auto tid = static_cast<pid_t>(os::sys(SYS_gettid));
-  std::atomic<uint32_t>& liveness = driver_.memory().processes[driver_.self()].liveness.word;
-  liveness_entry_.next = &held_.list;
-  held_.list.next = &liveness_entry_;
-  held_.futex_offset =
-      reinterpret_cast<intptr_t>(&liveness) - reinterpret_cast<intptr_t>(&liveness_entry_);
-  if (os::sys(SYS_set_robust_list, &held_, sizeof held_) == 0) liveness = tid;
+  driver_.memory().processes[driver_.self()].liveness.tie_to_this_thread();
   Driver& driver = driver_;
   memory::SharedPages& pages = driver.pages();
   std::array<pollfd, 4> waits{
       {{tasks_.fd(), POLLIN, 0}, {driver_.broker().fd(), POLLRDHUP, 0}, {-1}, {-1}}};
   auto& [tasks, broker, first_trigger, second_trigger] = waits;
   // From here on, moves spare this thread.
-  tid_ = tid;
+  tid_ = static_cast<pid_t>(os::sys(SYS_gettid));
   os::futex_wake(tid_);
 
   // A main thread that has left stays in the count.

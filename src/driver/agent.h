@@ -55,8 +55,6 @@ class Agent {
   std::atomic<pid_t> tid_{0};
   std::atomic<bool> stopping_{false};
   std::atomic<bool> outlives_main_{false};
-  robust_list_head held_{};
-  robust_list liveness_entry_{};
 };
 
 }  // namespace verbatim::driver

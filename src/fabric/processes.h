@@ -12,6 +12,7 @@
 #include "fabric/usage.h"
 #include "fabric/wire.h"
 #include "os/mapping.h"
+#include "os/syscall.h"
 
 namespace verbatim::fabric {
 
@@ -37,8 +38,18 @@ inline constexpr uint64_t kMemoryFileBytes = 2 * kQueuesOffset;
 /// calls exec, before anyone can learn of that in another way.
 struct Liveness {
   std::atomic<uint32_t> word;
+  /// The kernel follows this list to the word. It is not in the process's private memory, which may
+  /// be unmapped at that instant, for a move or by the OOM killer.
+  robust_list_head held;
+  robust_list entry;
 
   bool alive() const { return (word.load(std::memory_order_relaxed) & FUTEX_OWNER_DIED) == 0; }
+
+  void tie_to_this_thread() {
+    entry.next = &held.list;
+    held = {{&entry}, reinterpret_cast<intptr_t>(&word) - reinterpret_cast<intptr_t>(&entry), {}};
+    if (os::sys(SYS_set_robust_list, &held, sizeof held) == 0) word = os::sys(SYS_gettid);
+  }
 };
 
 /// What one process's context cache has done on a miss.

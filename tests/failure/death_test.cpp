@@ -1,7 +1,9 @@
 // A peer may end at any instant. The survivor gets an error, and nothing of the dead remains.
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <random>
@@ -9,6 +11,8 @@
 
 #include "failure/holdings.h"
 #include "failure/rounds.h"
+#include "os/memory_map.h"
+#include "os/syscall.h"
 
 namespace verbatim::test {
 namespace {
@@ -243,6 +247,39 @@ TEST(Death, IsNoticedThoughAForkedChildLivesOn) {
   victim.kill();
   EXPECT_EQ(endpoint.run(write), IBV_WC_RETRY_EXC_ERR);
   *child_may_end = true;
+}
+
+/// A kill may come while pages are unmapped for a move, and the OOM killer takes them all.
+[[noreturn]] void die_without_private_memory() {
+  std::array<os::Range, 1024> areas;
+  auto* end = areas.begin();
+  os::MemoryMap(open("/proc/self/maps", O_RDONLY)).for_each(os::kAllAddresses, [&](auto& area) {
+    const bool is_our_stack = area.range.contains(reinterpret_cast<uint64_t>(&areas));
+    // The kernel itself writes to each thread's control block whenever that runs.
+    const bool is_our_thread = area.range.contains(pthread_self());
+    if (!area.shared && (area.protection & PROT_WRITE) != 0 && !is_our_stack && !is_our_thread) {
+      *end++ = area.range;
+    }
+    return end != areas.end();
+  });
+  while (end-- != areas.begin()) os::sys(SYS_munmap, end->begin, end->size());
+  for (;;) os::sys(SYS_kill, os::sys(SYS_getpid), SIGKILL);
+}
+
+TEST(Death, IsNoticedThoughPrivateMemoryHasGoneFirst) {
+  Peer victim = Peer::fork([&](const Channel& test) {
+    const Device device;
+    const Endpoint endpoint(device);
+    connect_impatiently(test, endpoint);
+    test.meet();
+    die_without_private_memory();
+  });
+  const Device device;
+  const Endpoint endpoint(device);
+  connect_impatiently(victim, endpoint);
+  victim.meet();
+  ASSERT_TRUE(WIFSIGNALED(victim.wait()));
+  EXPECT_EQ(endpoint.run(Work::send(endpoint.memory.sge(0, 8))), IBV_WC_RETRY_EXC_ERR);
 }
 
 TEST(Death, ByExecLetsNoWriteIntoTheNewProgram) {
