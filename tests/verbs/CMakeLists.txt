@@ -27,6 +27,8 @@ set(not_on_the_wire
 list(JOIN not_on_the_wire : not_on_the_wire)
 add_verbs_test(verbs.wire verbs_tests MIRRORED ARGS --gtest_filter=-${not_on_the_wire})
 add_verbs_test(verbs.exhaustion verbs_tests ARGS --gtest_filter=Exhaustion.*)
+set_tests_properties(verbs.hostile.shared verbs.hostile.kernel verbs.exhaustion
+  PROPERTIES TIMEOUT 900)  # For the soak.
 
 add_custom_target(verbs_soak
   COMMAND ${CMAKE_COMMAND} -E env TEST_SOAK=1 ${CMAKE_CTEST_COMMAND} --output-on-failure
