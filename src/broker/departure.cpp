@@ -8,7 +8,10 @@ using nic::ContextId;
 using nic::HostMemory;
 
 bool Departure::advance() {
-  if (!has_ended() || !release_readers() || !release_contexts()) return false;
+  if (!has_ended()) return false;
+  // Its contexts do not wait for this: two may each have died inside a QP that the other held.
+  const bool readers_released = release_readers();
+  if (!release_contexts() || !readers_released) return false;
   erase_vacant_blocks();
   return true;
 }

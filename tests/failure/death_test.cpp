@@ -22,10 +22,14 @@ enum class Ending : uint8_t { kKilled, kExits, kExitsFromAnotherThread, kExecs, 
 constexpr uint32_t kReceives = 32;
 constexpr uint32_t kMessageBytes = 8 * kPage;
 
-void connect_impatiently(const Channel& peer, const Endpoint& endpoint) {
-  ibv_qp_attr attributes = attributes_for(*endpoint.device, peer.exchange(endpoint.address()));
+void connect_impatiently(const Endpoint& endpoint, const QpAddress& peer) {
+  ibv_qp_attr attributes = attributes_for(*endpoint.device, peer);
   attributes.timeout = 8;
   bring_up(endpoint.qp, attributes);
+}
+
+void connect_impatiently(const Channel& peer, const Endpoint& endpoint) {
+  connect_impatiently(endpoint, peer.exchange(endpoint.address()));
 }
 
 Work random_work(std::mt19937& random, const Region& local, Remote remote) {
@@ -279,6 +283,57 @@ TEST(Death, IsNoticedThoughPrivateMemoryHasGoneFirst) {
   connect_impatiently(victim, endpoint);
   victim.meet();
   ASSERT_TRUE(WIFSIGNALED(victim.wait()));
+  EXPECT_EQ(endpoint.run(Work::send(endpoint.memory.sge(0, 8))), IBV_WC_RETRY_EXC_ERR);
+}
+
+struct TwoWays {
+  QpAddress outgoing;
+  QpAddress incoming;
+  Remote memory;
+};
+
+/// One thread stays inside a Write to the other process, and one waits for that process's Write.
+void stall_in_a_write_and_a_reset(const Channel& test) {
+  constexpr uint32_t kLongBytes = 8 << 20;
+  static std::atomic<bool> stalled{false};
+  const Device device;
+  const Endpoint outgoing(device, {.bytes = kLongBytes});
+  const Endpoint incoming(device, {.bytes = kLongBytes});
+  const TwoWays other =
+      test.exchange(TwoWays{outgoing.address(), incoming.address(), incoming.memory.remote()});
+  outgoing.connect(other.incoming);
+  incoming.connect(other.outgoing);
+  test.meet();
+  std::signal(SIGUSR1, [](int /*signal*/) {
+    for (stalled = true;;) pause();
+  });
+  std::thread writer([&] {
+    for (;;)
+      std::ignore = outgoing.run(Work::write(outgoing.memory.sge(0, kLongBytes), other.memory));
+  });
+  usleep(20'000);
+  pthread_kill(writer.native_handle(), SIGUSR1);
+  while (!stalled) usleep(1000);
+  test.meet();
+  std::ignore = try_move(incoming.qp, IBV_QPS_RESET);
+  pause();
+}
+
+TEST(Death, OfTwoWhoWaitedForEachOtherIsNoticed) {
+  Peer first = Peer::spawn(stall_in_a_write_and_a_reset);
+  Peer second = Peer::spawn(stall_in_a_write_and_a_reset);
+  const auto ways = first.receive<TwoWays>();
+  first.send(second.exchange(ways));
+  for (int meeting = 0; meeting < 2; ++meeting) first.send(second.exchange(first.receive<char>()));
+  usleep(20'000);
+  // Or the second would finish its reset as soon as the first had gone.
+  second.stop();
+  first.kill();
+  second.kill();
+
+  const Device device;
+  const Endpoint endpoint(device);
+  connect_impatiently(endpoint, ways.incoming);
   EXPECT_EQ(endpoint.run(Work::send(endpoint.memory.sge(0, 8))), IBV_WC_RETRY_EXC_ERR);
 }
 
