@@ -27,7 +27,9 @@ MPIRUN = ["mpirun", "-n", 4, "--oversubscribe", "--bind-to", "none",
 
 
 def bytes_checked(result):
-    report = re.fullmatch(r"4 ranks moved (\d+) bytes\n", result.stdout + result.stderr)
+    # mpirun says this when its remote shell calls exec sooner than it expected.
+    errors = re.sub(r".* plm:rsh: Warning: setpgid\(.*\n", "", result.stderr)
+    report = re.fullmatch(r"4 ranks moved (\d+) bytes\n", result.stdout + errors)
     assert report, str(result)
     return int(report[1])
 
