@@ -35,7 +35,7 @@ void Manager::sweep() {
     configure(id);
     add_targets(id, targets);
   });
-  for (uint32_t lid = 1; lid < lids_before.size(); ++lid) {
+  for (uint32_t lid = 1; lid <= raw(top_) && lid < lids_before.size(); ++lid) {
     if (lids_before[lid] && !lids_in_use_[lid]) targets.back().push_back({Lid(lid), kNoExit});
   }
   route(targets);
